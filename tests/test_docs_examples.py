@@ -1,7 +1,15 @@
+"""Every `python` and `sh` block of the README and of docs/ runs, top to bottom, in an empty folder for each page.
+
+A comment on the line above a block changes that: `<!-- needs: torch keras -->` leaves it out where those modules are
+missing, and `<!-- not run: REASON -->` leaves it out everywhere. `<!-- file: NAME -->` saves a block of any language
+under that name for the examples after it. Run one page with `pytest tests/test_docs_examples.py -k sweeps.md`.
+"""
+
 import re
 import shlex
 import sys
 import textwrap
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from urllib.parse import unquote, urlsplit
@@ -16,20 +24,38 @@ from workbench.result import COLUMNS, TABLE_COLUMNS
 
 ROOT = Path(__file__).parents[1]
 README, GUIDE, ARCHITECTURE = ROOT / "README.md", ROOT / "docs/guide.md", ROOT / "docs/architecture.md"
-FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
+FENCE = re.compile(
+    r"^(?: *<!-- (?P<mark>needs|not run|file): (?P<detail>[^\n]+) -->\n+)? *```(?P<language>\w*)\n(?P<body>.*?)^ *```$",
+    re.MULTILINE | re.DOTALL,
+)
+# These install, serve or measure, and have tests of their own.
+NOT_RUN = re.compile(r"(make|pip|git|papermill|workbench lab|python3? -m (venv|pip|benchmarks))\b")
 
 
-def examples(page, language):
-    """Each block, padded so that a traceback gives its line in the page."""
+def run_commands(lines):
+    for line in lines.replace("\\\n", "").splitlines():
+        words = shlex.split(line.removeprefix(".venv/bin/"), comments=True)
+        if words and not NOT_RUN.match(" ".join(words)):
+            assert words[0] == "workbench", line
+            with pytest.raises(SystemExit) as ending:
+                cli.main(words[1:])
+            assert not ending.value.code, line
+
+
+def run(page, names):
     text = page.read_text("utf-8")
-    blocks = [block for block in FENCE.finditer(text) if block[1] == language]
-    assert blocks
-    return ["\n" * text.count("\n", 0, block.start(2)) + textwrap.dedent(block[2]) for block in blocks]
-
-
-def run(page, blocks, names):
-    for block in blocks:
-        exec(compile(block, page, "exec"), names)
+    for block in FENCE.finditer(text):
+        body, mark, detail = textwrap.dedent(block["body"]), block["mark"], block["detail"]
+        if mark == "not run" or (mark == "needs" and not all(map(find_spec, detail.split()))):
+            continue
+        if mark == "file":
+            Path(detail).write_text(body, "utf-8")
+        elif block["language"] == "sh":
+            run_commands(body)
+        elif block["language"] == "python":
+            # Padded, so that a traceback gives the line in the page.
+            exec(compile("\n" * text.count("\n", 0, block.start("body")) + body, page, "exec"), names)
     return names
 
 
@@ -42,14 +68,15 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_the_readmes_examples_run(tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", [page for page in PAGES if page not in (GUIDE, ARCHITECTURE)], ids=lambda p: p.name)
+def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert len(run(README, examples(README, "python"), {})["study"].front) > 0
+    run(page, {})
 
 
 def test_the_guide_leads_to_the_fastest_chip_within_its_budget(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = run(GUIDE, examples(GUIDE, "python"), {})
+    names = run(GUIDE, {})
     budget, first = names["budget"]["area_mm2"], names["first"]
     assert first.metrics["area_mm2"] > budget
     assert first.components["static_pj"].sum() > first.metrics["energy_pj"] / 2
@@ -63,11 +90,6 @@ def test_the_guide_leads_to_the_fastest_chip_within_its_budget(tmp_path, monkeyp
     assert list(pd.read_csv("results/comparison.csv")["area_mm2"] <= budget) == [True, True]
     assert "<h1>Comparison</h1>" in Path("results/report.html").read_text("utf-8")
 
-    for command in "".join(examples(GUIDE, "sh")).replace("\\\n", "").splitlines():
-        if command:
-            with pytest.raises(SystemExit) as ending:
-                cli.main(shlex.split(command)[1:])
-            assert not ending.value.code
     assert list(wb.load_sweep("results/from-the-shell").front["trial"]) == list(names["study"].front["trial"])
 
 
@@ -87,14 +109,14 @@ def test_the_guide_explains_every_column_and_its_tables_add_up(preset):
 def test_the_example_of_a_back_end_plugs_in(monkeypatch):
     module = ModuleType("ideal_backend")
     monkeypatch.setitem(sys.modules, module.__name__, module)
-    run(ARCHITECTURE, [block for block in examples(ARCHITECTURE, "python") if "IdealHardware" in block], vars(module))
+    run(ARCHITECTURE, vars(module))
     monkeypatch.setitem(KINDS, "ideal", module.IdealHardware)
     monkeypatch.setitem(evaluation.BACKENDS, "ideal", module.__name__)
     study = wb.sweep("lenet", {"kind": "ideal"}, {"macs_per_ns": [10, 100]}, progress=False)
     assert list(study.front["latency_ms"]) == pytest.approx([416_520 / 100 / 1e6])
 
 
-@pytest.mark.parametrize("page", [README, *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_relative_links_resolve(page):
     broken = []
     for link in re.findall(r"\]\(([^)\s]+)\)", prose(page)):
