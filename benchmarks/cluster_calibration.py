@@ -1,7 +1,7 @@
 """Calibrates the cluster presets on one-device training rates, and compares their predictions with every rate.
 
 `python -m benchmarks cluster_calibration [MEASUREMENTS.csv]` prints the presets' constants and the tables of
-docs/cluster.md. The file has the columns of `COLUMNS`, and its rates are totals over all devices.
+docs/validation.md. The file has the columns of `COLUMNS`, and its rates are totals over all devices.
 """
 
 from __future__ import annotations

@@ -13,6 +13,6 @@ def test_the_reference_lists_the_present_fields():
 
 
 def test_the_comparisons_with_other_chips_are_current():
-    page = (ROOT / "docs/cost-model.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/validation.md").read_text(encoding="utf-8")
     silicon = runpy.run_path(str(ROOT / "benchmarks/silicon.py"))
     assert all(silicon[table]() in page for table in ("preset_table", "macro_table", "median_table"))
