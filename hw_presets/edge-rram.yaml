@@ -30,3 +30,4 @@ flit_bytes: 16
 global_memory_bytes: 1073741824
 global_memory_type: lpddr4
 global_memory_gb_s: 3.2
+link_model: mcpat

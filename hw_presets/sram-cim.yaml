@@ -32,3 +32,4 @@ flit_bytes: 32
 global_memory_bytes: 4294967296
 global_memory_type: lpddr4
 global_memory_gb_s: 12.8
+link_model: mcpat

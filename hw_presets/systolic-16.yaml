@@ -23,3 +23,4 @@ weight_port_bits: 32
 output_port_bits: 32
 vector_port_bits: 32
 global_memory_type: lpddr4
+link_model: mcpat

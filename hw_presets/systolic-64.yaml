@@ -23,3 +23,4 @@ weight_port_bits: 128
 output_port_bits: 128
 vector_port_bits: 128
 global_memory_type: lpddr4
+link_model: mcpat

@@ -2,6 +2,7 @@ import pytest
 
 from workbench.hardware import components, load_hardware
 from workbench.hardware.components import Technology
+from workbench.hardware.systolic_costs import systolic_costs
 
 
 def test_isaac_sums_to_its_published_totals():
@@ -44,6 +45,16 @@ def test_links_are_billed_by_the_byte():
     on_chip = load_hardware("isaac", global_memory_type="edram", global_memory_bytes=2**22).costs()
     assert on_chip.area_mm2["off_chip_link"] == on_chip.network.off_chip_pj_per_byte == 0
     assert on_chip.area_mm2["global_memory"] > 0
+
+
+@pytest.mark.parametrize(("name", "gb_s"), [("systolic-64", 64), ("sram-cim", 12.8)])
+@pytest.mark.parametrize(("model", "gb_s_mm2"), [("isaac", 22.88 / 25.6), ("mcpat", 1.3 / 4.266)])
+def test_both_kinds_pay_the_same_for_their_links(name, gb_s, model, gb_s_mm2):
+    chip = load_hardware(name, link_model=model, technology_nm=45)
+    costs = chip.costs() if chip.kind == "crossbar" else systolic_costs(chip)
+    byte_pj = costs.network.off_chip_pj_per_byte if chip.kind == "crossbar" else 8 * costs.link_bit_pj
+    assert costs.area_mm2["off_chip_link"] == pytest.approx(gb_s * gb_s_mm2)
+    assert byte_pj == pytest.approx({"isaac": 406.25, "mcpat": 40}[model])
 
 
 def test_every_stated_figure_reaches_the_costs():

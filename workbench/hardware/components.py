@@ -211,6 +211,10 @@ def router(flit_bytes: int, technology: Technology) -> Part:
     return technology.scaled(0.0, 20.74 / 32 * flit_bytes, 1.04 / 4 * width, 37750 * width)
 
 
-def off_chip_links(gb_s: float) -> Part:
-    """ISAAC's links, 10.4 W and 22.88 mm² for 25.6 GB/s, billed by the byte. Pads do not shrink with the node."""
-    return Part(1 / gb_s, 10400 / 25.6, 0.0, 22.88e6 * gb_s / 25.6)
+def off_chip_links(model: str, gb_s: float, technology: Technology) -> Part:
+    """The interface to off-chip memory, and one byte through it. Pads do not shrink with the node."""
+    if model == "isaac":
+        # HyperTransport between chips: 10.4 W and 22.88 mm² for 25.6 GB/s.
+        return Part(1 / gb_s, 10400 / 25.6, 0.0, 22.88e6 * gb_s / 25.6)
+    # McPAT's low-power DRAM PHY: 1.3 mm² with its pads for 16 bits of DDR3-2133, and 10 pJ a bit at 90 nm.
+    return Part(1 / gb_s, 8 * 10 * technology.node_nm / 90, 0.0, 1.3e6 * gb_s / (2 * 2.133))

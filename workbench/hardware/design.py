@@ -95,6 +95,8 @@ class CrossbarDesign(Hardware):
     global_memory_gb_s: float = knob(
         25.6, "Bandwidth of the global memory, and of the links to it.", "Memory", "GB/s", (0.001, 10000),
         (1.6, 3.2, 6.4, 12.8, 25.6, 51.2, 102.4))
+    link_model: Literal["isaac", "mcpat"] = knob(
+        "isaac", "The off-chip links: ISAAC's between chips, or McPAT's interface to DRAM.", "Memory")
 
     mesh_rows: int = knob(12, "Rows of cores. A new `core_count` derives it anew.", "Network", "cores",
                           (1, MAX_CORE_COUNT))

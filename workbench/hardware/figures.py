@@ -115,7 +115,7 @@ def _global_memory(design: CrossbarDesign, technology: Technology) -> Figures:
     beat_bytes, gb_s = design.global_memory_port_bytes, design.global_memory_gb_s
     if design.global_memory_type in components.DRAM_PJ_PER_BIT:
         array = Part(0.0, components.DRAM_PJ_PER_BIT[design.global_memory_type] * 8 * beat_bytes, 0.0, 0.0)
-        links = components.off_chip_links(gb_s)
+        links = components.off_chip_links(design.link_model, gb_s, technology)
     else:
         array = components.memory(design.global_memory_type, design.global_memory_bytes, beat_bytes, technology)
         # Bandwidth on the chip is paid for in wires: a bus as wide as the bytes that it carries in a ns.

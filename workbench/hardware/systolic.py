@@ -88,11 +88,13 @@ class SystolicHardware(Hardware):
     output_port_bits: int = _port("Drains and refills the output buffer.")
     vector_port_bits: int = _port("Reads and writes for the SIMD unit.")
     global_memory_type: Literal["ddr3", "lpddr4", "hbm2", "hbm3"] = knob("lpddr4", "The DRAM.", "DRAM")
+    link_model: Literal["isaac", "mcpat"] = knob(
+        "mcpat", "The off-chip links: ISAAC's between chips, or McPAT's interface to DRAM.", "DRAM")
     link_byte_pj: float | None = knob(
-        None, "One byte over the off-chip links, besides the DRAM's energy. With none, as on a crossbar chip.", "DRAM",
+        None, "One byte over the off-chip links, besides the DRAM's energy. With none, the model's.", "DRAM",
         "pJ", (0, 1e6), (0, 10, 50, 100, 400))
     link_gb_s_area_mm2: float | None = knob(
-        None, "Area of the off-chip links for each GB/s of the ports. With none, as on a crossbar chip.", "DRAM",
+        None, "Area of the off-chip links for each GB/s of the ports. With none, the model's.", "DRAM",
         "mm²", (0, 1e3), (0, 0.03, 0.1, 0.3, 0.9))
     # fmt: on
 

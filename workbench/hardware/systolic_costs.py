@@ -60,7 +60,7 @@ def systolic_costs(chip: SystolicHardware) -> SystolicCosts:
         "vector_memory": chip.vector_port_bits,
     }
     gb_s = sum(ports.values()) / 8 / chip.clock_period_ns
-    links = components.off_chip_links(gb_s)
+    links = components.off_chip_links(chip.link_model, gb_s, technology)
     if chip.link_gb_s_area_mm2 is not None:
         links = links._replace(area_um2=chip.link_gb_s_area_mm2 * 1e6 * gb_s)
     parts: dict[str, list[tuple[int, Part]]] = {
