@@ -1,0 +1,223 @@
+"""The one reader of the text, JSON and YAML files that users write or keep, and of the keys and numbers in them."""
+
+from __future__ import annotations
+
+import codecs
+import difflib
+import functools
+import gzip
+import json
+import math
+import os
+import reprlib
+import warnings
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from workbench.options import suggestion
+from workbench.result import InputError, WorkbenchWarning
+
+MAX_JSON_BYTES = 256 * 2**20
+MAX_YAML_BYTES = 32 * 2**20
+MAX_VALUES = 20_000_000  # in one document
+MAX_DEPTH = 64
+_HELD_BYTES = 384 * 2**20  # of a stream whose size is not known yet
+_MOST_EXAMINED_KEYS = 100  # unknown ones, in one object
+
+
+def read_bytes(path: Path, limit_bytes: int, advice: str) -> bytearray:
+    """A file, plain or gzip, without its byte-order mark. `advice` says how to go on when it is over the limit."""
+    with enough_memory(path, advice):
+        try:
+            content = _read(path, limit_bytes)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise InputError(f"{path} is a truncated or damaged gzip file: {error}.") from None
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if content is None:
+        raise InputError(f"{path} holds more than the limit of {size_text(limit_bytes)}. {advice}")
+    if content.startswith(codecs.BOM_UTF8):
+        del content[: len(codecs.BOM_UTF8)]
+    return content
+
+
+def _read(path: Path, limit_bytes: int) -> bytearray | None:
+    """None past the limit. A gzip file does not state its size reliably, so a large one is measured and read again."""
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size > limit_bytes:
+            return None
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        content, size = bytearray(), 0
+        while chunk := stream.read(2**20):
+            if (size := size + len(chunk)) > limit_bytes:
+                return None
+            if size <= _HELD_BYTES or not file.seekable():
+                content += chunk
+        if size > len(content):
+            del content
+            content = bytearray(size)
+            stream.seek(0)
+            for start in range(0, size, 2**20):
+                stream.readinto(memoryview(content)[start : start + 2**20])
+        return content
+
+
+@contextmanager
+def enough_memory(path: Path, advice: str) -> Iterator[None]:
+    """For a file that is below its limit, and still more than this machine can hold."""
+    try:
+        yield
+    except MemoryError:
+        raise InputError(f"There is not enough free memory to read {path}. {advice}") from None
+
+
+def size_text(size_bytes: int) -> str:
+    return f"{size_bytes / 2**30:.3g} GiB" if size_bytes >= 2**30 else f"{size_bytes / 2**20:.3g} MiB"
+
+
+def read_json(path: Path, advice: str) -> Any:
+    content = read_bytes(path, MAX_JSON_BYTES, advice)
+    with enough_memory(path, advice):
+        return parse_json(content, str(path), advice)
+
+
+def parse_json(content: bytes | bytearray, where: str, advice: str = "") -> Any:
+    _check_value_count(content, where, advice)
+    try:
+        return json.loads(content, object_pairs_hook=without_duplicates)
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{where} is nested far more deeply than its format allows.") from None
+    except ValueError as error:
+        raise InputError(f"{where} is not valid JSON: {error}.") from None
+
+
+def _check_value_count(content: bytes | bytearray, where: str, advice: str) -> None:
+    if len(content) > MAX_VALUES and content.count(b",") > MAX_VALUES:
+        raise InputError(f"{where} holds more than the limit of {MAX_VALUES:,} values. {advice}")
+
+
+def read_yaml(path: Path, advice: str) -> Any:
+    """Every scalar stays text for its field to read, since YAML 1.1 takes `064` for octal and `1e-9` for a word."""
+    content = bytes(read_bytes(path, MAX_YAML_BYTES, advice))
+    events = yaml.parse(content, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+    with enough_memory(path, advice):
+        try:
+            documents = [_value(next(events), events, {}, 0) for e in events if isinstance(e, yaml.DocumentStartEvent)]
+        except InputError as error:
+            raise InputError(f"{path}, {error}") from None
+        except yaml.YAMLError as error:
+            problem = " ".join(str(error).replace('in "<byte string>", ', "at ").split())
+            raise InputError(f"{path} is not valid YAML: {problem}.") from None
+    documents = [document for document in documents if document != ""]
+    if len(documents) > 1:
+        raise InputError(f"{path} holds {len(documents)} documents, divided by `---`. Keep one to a file.")
+    return documents[0] if documents else None
+
+
+def _value(event: Any, events: Iterator[Any], anchors: dict[str, str], depth: int) -> Any:
+    """Built from the parser's events, since its own builder follows any depth and any alias until memory ends."""
+    if isinstance(event, yaml.ScalarEvent):
+        if event.anchor:
+            anchors[event.anchor] = event.value
+        return event.value
+    line = f"line {event.start_mark.line + 1}"
+    if isinstance(event, yaml.AliasEvent):
+        if event.anchor not in anchors:
+            raise InputError(f"{line}: the alias *{event.anchor} does not stand for a single value. Write it out.")
+        return anchors[event.anchor or ""]
+    if depth >= MAX_DEPTH:
+        raise InputError(f"{line}: this is nested more than {MAX_DEPTH} levels deep.")
+    items, mapping = [], {}
+    while not isinstance(inner := next(events), yaml.CollectionEndEvent):
+        item = _value(inner, events, anchors, depth + 1)
+        if isinstance(event, yaml.SequenceStartEvent):
+            items.append(item)
+        elif (key := str(item)) in mapping:
+            raise InputError(f"line {inner.start_mark.line + 1}: the key {key!r} is given twice.")
+        else:
+            mapping[key] = _value(next(events), events, anchors, depth + 1)
+    return items if isinstance(event, yaml.SequenceStartEvent) else mapping
+
+
+def without_duplicates(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        raise InputError(f"The key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} is given twice.")
+    return mapping
+
+
+def keyed(given: Any, what: str) -> dict[str, Any]:
+    """An object, with its keys in lower case."""
+    if not isinstance(given, Mapping):
+        raise InputError(f"{what} must be an object of keys and values, not {shown(given)}.")
+    return without_duplicates([(str(key).strip().lower(), value) for key, value in given.items()])
+
+
+def check_keys(given: Iterable[str], known: Collection[str], prefix: str = "") -> None:
+    """For our own formats, in which any other key is a mistake."""
+    for key in given:
+        if key not in known:
+            raise InputError(f"Unknown key {prefix + key!r}.{suggestion(key, known)}")
+
+
+def ignored_keys(
+    given: Collection[str], used: Iterable[str], unused: Collection[str] = (), prefix: str = ""
+) -> list[str]:
+    """For the formats of tools that pass over unknown keys: those keys, for `warn_ignored`.
+
+    One that looks like an absent key of `used` is an error, since that would take its default.
+    """
+    used = dict.fromkeys(used)
+    unknown = [key for key in given if key not in used and key not in unused]
+    absent = tuple(key for key in used if key not in given) if unknown else ()
+    for key in unknown[:_MOST_EXAMINED_KEYS]:
+        if meant := misspelt(key, absent):
+            raise InputError(f"Unknown key {prefix + key!r}. Did you mean {meant!r}?")
+    return [prefix + key for key in unknown]
+
+
+@functools.lru_cache(256)
+def misspelt(key: str, known: tuple[str, ...]) -> str | None:
+    """The known key of which this is a slip of a letter or two."""
+    cutoff = min(max(0.99 - 1 / max(len(key), 1), 0.6), 0.8)
+    return next(iter(difflib.get_close_matches(key[:100], known, n=1, cutoff=cutoff)), None)
+
+
+def warn_ignored(path: Path, keys: Iterable[str]) -> None:
+    if names := sorted(set(keys)):
+        listed = ", ".join(name[:80] for name in names[:10]) + f" and {len(names) - 10:,} more" * (len(names) > 10)
+        warnings.warn(f"{path}: these keys are unknown, and have no effect: {listed}.", WorkbenchWarning, stacklevel=3)
+
+
+def as_number(given: Any) -> float:
+    """What a number or its text stands for. Anything else gives NaN, which is within no range."""
+    try:
+        return math.nan if isinstance(given, bool) else float(given)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def whole_number(given: Any, what: str, least: float, most: float = math.inf) -> int:
+    """`128`, `128.0`, `1.28e2` or any of them in quotes."""
+    if not (least <= (number := as_number(given)) <= most and number.is_integer()):
+        span = f"of at least {least:,}" if most == math.inf else f"from {least:,} to {most:,}"
+        raise InputError(f"{what} must be a whole number {span}, not {shown(given)}.")
+    return int(number)
+
+
+def check_version(given: Any, newest: int, what: str = "format_version") -> int:
+    if (version := whole_number(given, what, 1)) > newest:
+        raise InputError(f"{what} is {version}, and this release reads up to {newest}. Upgrade workbench.")
+    return version
+
+
+def shown(given: Any) -> str:
+    """A user's value, cut short for a message."""
+    return reprlib.repr(given)
