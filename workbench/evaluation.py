@@ -6,25 +6,53 @@ import importlib
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from workbench.options import MODES, Options, check_choice
-from workbench.result import DeadlockError, InfeasibleError, InputError, Result, UnsupportedError
+from workbench.options import OPTIONAL, Options
+from workbench.result import DeadlockError, InfeasibleError, InputError, Result, UnsupportedError, failure
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from workbench.cluster.strategy import Strategy
     from workbench.crossbar.accuracy import AccuracyReport
     from workbench.crossbar.program import Program
-    from workbench.hardware import Hardware
+    from workbench.hardware import CrossbarHardware, Hardware
     from workbench.model import Model
 
-# A back end is a module with MODES (the default first), FIDELITIES and `evaluate(model, chip, options)`.
+Kind = TypeVar("Kind", bound="Hardware")
+
+
+class Backend(Protocol):
+    """The module that costs one kind of hardware. It is never asked for anything that it does not list."""
+
+    @property
+    def MODES(self) -> tuple[str, ...]:
+        """The default first."""
+
+    @property
+    def FIDELITIES(self) -> tuple[str, ...]: ...
+
+    @property
+    def OPTIONS(self) -> tuple[str, ...]:
+        """Those of `options.OPTIONAL` that it honours."""
+
+    def evaluate(self, model: Model, chip: Any, options: Options) -> Result:
+        """Return what `report.report` builds, or raise `does_not_fit(...)` or an `UnsupportedError`."""
+
+
 BACKENDS = {
     "crossbar": "workbench.crossbar.backend",
     "cluster": "workbench.cluster.backend",
     "systolic": "workbench.systolic.backend",
 }
+if TYPE_CHECKING:  # so that mypy holds each to the protocol
+    from workbench.cluster import backend as _cluster
+    from workbench.crossbar import backend as _crossbar
+    from workbench.systolic import backend as _systolic
+
+    _CHECKED: tuple[Backend, ...] = (_crossbar, _cluster, _systolic)
+
 # Raise this with any change that moves a result. A sweep refuses to mix rows of two versions.
 COST_MODEL_VERSION = 1
 
@@ -47,7 +75,8 @@ def evaluate(
     Args:
         model: a model, or anything that `load_model` takes.
         hardware: a description, or anything that `load_hardware` takes.
-        mode: `latency` (the default wherever the hardware has it), `throughput` or `training`.
+        mode: `latency`, `throughput` or `training`. The default is `training` for a training step or a cluster, and
+            otherwise `latency`.
         fidelity: `estimate`, `simulate` or `verify`.
         mapping: what the compiler aims for: `latency`, `throughput` or `energy`. By default the mode's own aim.
         seed: of random inputs, noise and the strategy search.
@@ -55,12 +84,10 @@ def evaluate(
         accuracy: fill `snr_db` from the full simulation of quantisation and noise.
         data: inputs, and optionally labels, for either of the two: an `.npz` file or arrays by name. Implies `snr`.
         strategy: how a cluster splits the model: `data` (the default), `search`, a file or a result's `strategy`.
+
+    The result is `unsupported` if the hardware lacks the mode, the fidelity or another option that is given.
     """
-    chip = as_hardware(hardware)
-    if strategy is not None and chip.kind != "cluster":
-        raise InputError(f"Only a cluster has a strategy, and {chip.name} is of kind {chip.kind!r}.")
-    snr = snr or (data is not None and not accuracy)
-    model = as_model(model)
+    chip, model = as_hardware(hardware), as_model(model)
     options = Options(mode or default_mode(chip, model), fidelity, mapping, seed, snr, accuracy, data, strategy)
     return evaluate_with(model, chip, options)
 
@@ -70,7 +97,7 @@ def evaluate_with(model: Model, chip: Hardware, options: Options) -> Result:
         check_supported(chip, options)
         return backend(chip).evaluate(model, chip, options)
 
-    return _outcome(run).replace(model=model.name, hardware=chip.name, mode=options.mode, fidelity=options.fidelity)
+    return _outcome(run)._set(model=model.name, hardware=chip.name, mode=options.mode, fidelity=options.fidelity)
 
 
 def accuracy(
@@ -87,19 +114,19 @@ def accuracy(
     `data` is an `.npz` file or arrays by name: the model's inputs, and optionally `labels`. Without it the inputs
     are random. `mode` and `mapping` choose the mapping, and so the split into crossbars.
     """
-    chip = as_hardware(hardware)
-    if chip.kind != "crossbar":
-        raise InputError(f"Accuracy is simulated for crossbar chips, and {chip.name} is of kind {chip.kind!r}.")
+    from workbench.crossbar import backend as crossbar
+
+    chip = as_crossbar(hardware, "a simulation of accuracy")
     options = Options(mode=mode, mapping=mapping, seed=seed, accuracy=True, data=data)
     check_supported(chip, options)
-    return backend(chip).accuracy(as_model(model), chip, options)
+    return crossbar.accuracy(as_model(model), chip, options)
 
 
 def compile(model: Any, hardware: Any, *, mode: str = "latency", mapping: str | None = None) -> Program:
     """Compile a model for a crossbar chip. Raises InfeasibleError if it does not fit."""
-    chip = as_hardware(hardware)
-    options = Options(mode=mode, mapping=mapping)
-    crossbar = program_backend(chip)
+    from workbench.crossbar import backend as crossbar
+
+    chip, options = as_crossbar(hardware), Options(mode=mode, mapping=mapping)
     check_supported(chip, options)
     return crossbar.compile(as_model(model), chip, options)
 
@@ -116,16 +143,32 @@ def simulate(
     `mode` defaults to that of a pimsim-nn configuration file, or else to the one that the program was compiled for.
     `sim_time_ms` replaces such a file's `sim_time`.
     """
-    chip = as_hardware(hardware)
-    crossbar = program_backend(chip)
-    if mode is not None:
-        check_choice("mode", mode, MODES)
+    from workbench.crossbar import backend as crossbar
+
+    chip = as_crossbar(hardware)
     if sim_time_ms is not None and not 0 < sim_time_ms < math.inf:
         raise InputError(f"The simulated time must be a number of milliseconds above 0, not {sim_time_ms}.")
-    loaded = crossbar.load_program(program) if isinstance(program, str | os.PathLike) else program
-    result = _outcome(lambda: crossbar.simulate(loaded, chip, mode=mode, sim_time_ms=sim_time_ms))
-    mode = result.to_dict()["mode"] or mode
-    return result.replace(model=loaded.name, hardware=chip.name, mode=mode, fidelity="simulate")
+    loaded = crossbar.as_program(program)
+    options = Options(mode or crossbar.default_mode(loaded, chip), "simulate")
+
+    def run() -> Result:
+        check_supported(chip, options)
+        return crossbar.simulate(loaded, chip, options.mode, sim_time_ms)
+
+    return _outcome(run)._set(model=loaded.name, hardware=chip.name, mode=options.mode, fidelity=options.fidelity)
+
+
+def execute(
+    program: Program | str | os.PathLike[str], hardware: Any, inputs: str | os.PathLike[str] | Mapping[str, Any]
+) -> dict[str, np.ndarray]:
+    """Run a program that was compiled from a model with weights, and return its outputs by name.
+
+    `inputs` is an `.npz` file or a dict, with an array of the compiled shape under each of the model's input names.
+    """
+    from workbench.arrays import load_arrays
+    from workbench.crossbar import backend as crossbar
+
+    return crossbar.execute(crossbar.as_program(program), as_crossbar(hardware), load_arrays(inputs))
 
 
 def calibrate(model: Any, hardware: Any, samples_s: float | Sequence[float]) -> Hardware:
@@ -133,11 +176,12 @@ def calibrate(model: Any, hardware: Any, samples_s: float | Sequence[float]) -> 
 
     `model` has the global batch of a data-parallel run, and `samples_s` is that run's total. Both may be lists.
     """
-    chip = as_hardware(hardware)
-    if chip.kind != "cluster":
-        raise InputError(f"Only a cluster is calibrated, and {chip.name} is of kind {chip.kind!r}.")
+    from workbench.cluster import backend as cluster
+    from workbench.hardware.cluster import ClusterHardware
+
+    chip = _of_kind(ClusterHardware, hardware, "a calibration")
     models, rates = (list(each) if isinstance(each, list | tuple) else [each] for each in (model, samples_s))
-    return backend(chip).calibrate([as_model(each) for each in models], chip, rates)
+    return cluster.calibrate([as_model(each) for each in models], chip, rates)
 
 
 def as_model(source: Any) -> Model:
@@ -152,35 +196,41 @@ def as_hardware(source: Any) -> Hardware:
     return source if isinstance(source, Hardware) else load_hardware(source)
 
 
-def backend(chip: Hardware) -> ModuleType:
+def as_crossbar(source: Any, needed: str = "programs") -> CrossbarHardware:
+    from workbench.hardware import CrossbarHardware
+
+    return _of_kind(CrossbarHardware, source, needed)
+
+
+def backend(chip: Hardware) -> Backend:
     return importlib.import_module(BACKENDS[chip.kind])
 
 
 def default_mode(chip: Hardware, *models: Model) -> str:
-    if any(model._is_training_spec for model in models):
-        return "training"
-    return backend(chip).MODES[0]
+    return "training" if any(model._is_training_step for model in models) else backend(chip).MODES[0]
 
 
 def check_supported(chip: Hardware, options: Options) -> None:
+    """Raise an UnsupportedError if the hardware's back end would have to ignore something in `options`."""
     module = backend(chip)
     for what, value, offered in ("mode", options.mode, module.MODES), ("fidelity", options.fidelity, module.FIDELITIES):
         if value not in offered:
             raise UnsupportedError(f"{chip.kind} hardware has no {what} {value!r}; it has {', '.join(offered)}.")
+    for name in options.asked():
+        if name not in module.OPTIONS:
+            raise UnsupportedError(f"{chip.kind} hardware has no {OPTIONAL[name]}, so `{name}` does not apply.")
 
 
-def program_backend(chip: Hardware) -> ModuleType:
-    if chip.kind != "crossbar":
-        raise InputError(f"Only crossbar chips have programs, and {chip.name} is of kind {chip.kind!r}.")
-    return backend(chip)
+def _of_kind(kind: type[Kind], source: Any, needed: str) -> Kind:
+    chip = as_hardware(source)
+    if not isinstance(chip, kind):
+        name = kind.model_fields["kind"].default
+        raise InputError(f"Only {name} hardware has {needed}, and {chip.name} is of kind {chip.kind!r}.")
+    return chip
 
 
 def _outcome(run: Callable[[], Result]) -> Result:
     try:
         return run()
-    except InfeasibleError as error:
-        return Result({"status": "infeasible", "reason": str(error)}, shortfall=error.shortfall)
-    except UnsupportedError as error:
-        return Result({"status": "unsupported", "reason": str(error)})
-    except DeadlockError as error:
-        return Result({"status": "error", "reason": str(error)})
+    except (InfeasibleError, UnsupportedError, DeadlockError, MemoryError) as error:
+        return failure(error)

@@ -14,6 +14,19 @@ from workbench.result import InputError
 MODES = ("latency", "throughput", "training")
 FIDELITIES = ("estimate", "simulate", "verify")
 MAPPINGS = ("latency", "throughput", "energy")
+# The options that not every kind of hardware can honour. Beside each is what a kind needs for it.
+OPTIONAL = {
+    "mapping": "choice of mappings",
+    **dict.fromkeys(("data", "accuracy", "snr"), "model of quantisation and noise for snr_db"),
+    "strategy": "parallel strategies",
+}
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """A sentence, after a space, that names the nearest known name. Nothing when none is near."""
+    spelling = {each.lower(): each for each in known}
+    nearest = difflib.get_close_matches(str(name).lower(), spelling, n=1)
+    return f" Did you mean {spelling[nearest[0]]!r}?" if nearest else ""
 
 
 def check_choice(what: str, value: object, choices: Iterable[str]) -> None:
@@ -21,10 +34,8 @@ def check_choice(what: str, value: object, choices: Iterable[str]) -> None:
     choices = list(choices)
     if value in choices:
         return
-    nearest = difflib.get_close_matches(str(value).lower(), choices, n=1)
     listed = ", ".join(choices[:20]) + (", ..." if len(choices) > 20 else "")
-    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {listed}."
-    raise InputError(f"Unknown {what} {value!r}. {hint}")
+    raise InputError(f"Unknown {what} {value!r}.{suggestion(value, choices) or f' Choose from {listed}.'}")
 
 
 def check_count(what: str, value: object, least: int) -> None:
@@ -41,7 +52,7 @@ class Options:
     seed: int = 0  # of random inputs, noise and searches
     snr: bool = False  # fill `snr_db` from the cheap estimate
     accuracy: bool = False  # fill it from the full simulation
-    data: str | os.PathLike[str] | Mapping[str, Any] | None = None  # inputs and labels for either: an .npz or arrays
+    data: str | os.PathLike[str] | Mapping[str, Any] | None = None  # inputs and labels for either; implies the first
     strategy: object = None  # clusters only: a name, a file or a result's strategy
 
     def __post_init__(self) -> None:
@@ -50,3 +61,8 @@ class Options:
         if self.mapping is not None:
             check_choice("mapping", self.mapping, MAPPINGS)
         check_count("seed", self.seed, 0)
+
+    def asked(self) -> list[str]:
+        """Those of `OPTIONAL` that are set."""
+        switches = {"snr": self.snr or None, "accuracy": self.accuracy or None}
+        return [name for name in OPTIONAL if switches.get(name, getattr(self, name)) is not None]

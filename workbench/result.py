@@ -46,16 +46,24 @@ COUNT_COLUMNS = ("parameters", "macs", "flops", "bytes_accessed", "footprint_byt
 
 # The columns that every back end's tables start with. A back end may add more.
 TABLE_COLUMNS = {
-    "layers": ("layer", "start_ms", "end_ms", "busy_ms", "energy_pj"),
-    "components": ("component", "energy_pj", "area_mm2"),
-    "breakdown": ("layer", "component", "energy_pj"),
+    "layers": ("layer", "start_ms", "end_ms", "busy_ms", "energy_pj", "area_mm2"),
+    "components": ("component", "energy_pj", "area_mm2", "dynamic_pj", "static_pj"),
+    "breakdown": ("layer", "component", "energy_pj", "area_mm2"),
     "cores": ("core", "row", "column", "layer", "busy_ms", "used_local_memory_bytes"),
     "timeline": ("core", "layer", "activity", "start_ms", "end_ms"),
+}
+_TABLE_TYPES = {
+    column: "float64" if column.endswith(("_ms", "_pj", "_mm2")) else "int64"
+    for columns in TABLE_COLUMNS.values()
+    for column in columns
+    if column not in ("layer", "component", "activity")
 }
 
 
 class WorkbenchError(Exception):
     """Base of every error whose message is meant for the user."""
+
+    status = "error"  # of a result that it ends
 
 
 class InputError(WorkbenchError, ValueError):
@@ -65,13 +73,23 @@ class InputError(WorkbenchError, ValueError):
 class UnsupportedError(WorkbenchError):
     """The model is valid, but a node, mode or fidelity cannot be costed on this hardware."""
 
+    status = "unsupported"
+
 
 class InfeasibleError(WorkbenchError):
     """The design does not fit. `shortfall` is needed over available, so above 1."""
 
+    status = "infeasible"
+
     def __init__(self, reason: str, shortfall: float = 2.0) -> None:
         super().__init__(reason)
         self.shortfall = shortfall
+
+
+def does_not_fit(needed: int, what: str, holder: str, available: int, advice: str = "") -> InfeasibleError:
+    """Such as "needs 512 bytes of memory for conv1; the chip has 256". Figures are exact, so they never look equal."""
+    reason = f"needs {needed:,} {what}; {holder} has {available:,}"
+    return InfeasibleError(f"{reason}. {advice}" if advice else reason, needed / available)
 
 
 class DeadlockError(WorkbenchError):
@@ -88,37 +106,45 @@ class Result:
     Tables are built on first use, so that a sweep pays only for the columns.
     """
 
+    accuracy: AccuracyReport | None = None  # the full simulation's report, where one was asked for
+    strategy: Strategy | None = None  # how a cluster split the model
+
     def __init__(
         self,
         values: Mapping[str, Any],
         tables: Mapping[str, Callable[[], pd.DataFrame]] | None = None,
         shortfall: float | None = None,
-        accuracy: AccuracyReport | None = None,
-        strategy: Strategy | None = None,
     ) -> None:
-        self._values = dict.fromkeys(COLUMNS) | dict(values)
+        self._values: dict[str, Any] = dict.fromkeys(COLUMNS)
         self._tables = dict(tables or {})
         self.shortfall = shortfall
-        self.accuracy = accuracy  # the full simulation's report, where one was asked for
-        self.strategy = strategy  # how a cluster split the model
+        self._set(**values)
 
     def to_dict(self) -> dict[str, Any]:
         """The result columns as plain Python values, with None where one does not apply."""
         return dict(self._values)
 
-    def replace(self, **values: Any) -> Result:
-        """A copy with some columns changed."""
-        return Result(self._values | values, self._tables, self.shortfall, self.accuracy, self.strategy)
+    def _set(self, **values: Any) -> Result:
+        """Fill in columns, before a user has the result. NumPy's scalars become plain ones."""
+        self._values |= {name: value.item() if hasattr(value, "item") else value for name, value in values.items()}
+        return self
+
+    def __repr__(self) -> str:
+        title, note, main = self._card()
+        rows = [f"  {display.label(name):<20}{display.quantity(name, x)}" for name, x in main.items() if x is not None]
+        return "\n".join([f"{title or 'Result'} ({note})", *rows])
 
     def _repr_html_(self) -> str:
+        return display.card_html(*self._card(), display.folded("All columns", display.values_html(self._values)))
+
+    def _card(self) -> tuple[str, str, dict[str, Any]]:
         values = self._values
         title = " on ".join(str(values[name]) for name in ("model", "hardware") if values[name])
         outcome = f"the bottleneck is {values['bottleneck']}" if values["bottleneck"] else self.status
         if self.status != "ok":
             outcome = f"{self.status}: {values['reason']}"
         note = " · ".join(str(part) for part in (values["mode"], values["fidelity"], outcome) if part)
-        main = {name: values[name] for name in (*display.HEADLINE, "max_error", "snr_db")}
-        return display.card_html(title, note, main, display.folded("All columns", display.values_html(values)))
+        return title, note, {name: values[name] for name in (*display.HEADLINE, "max_error", "snr_db")}
 
     @property
     def status(self) -> str:
@@ -127,9 +153,9 @@ class Result:
     @cached_property
     def metrics(self) -> pd.Series:
         """The result columns."""
-        import pandas as pd
+        from workbench.series import Metrics
 
-        return pd.Series(self._values, dtype=object)
+        return Metrics(self._values, dtype=object)
 
     @cached_property
     def layers(self) -> pd.DataFrame:
@@ -157,7 +183,24 @@ class Result:
         return self._table("timeline")
 
     def _table(self, name: str) -> pd.DataFrame:
-        import pandas as pd
-
         build = self._tables.get(name)
-        return build() if build else pd.DataFrame(columns=list(TABLE_COLUMNS[name]))
+        return build() if build else table(name, **dict.fromkeys(TABLE_COLUMNS[name], ()))
+
+
+def failure(error: Exception) -> Result:
+    """The result of a design whose evaluation ended in `error`."""
+    if isinstance(error, WorkbenchError):
+        return Result({"status": error.status, "reason": str(error)}, shortfall=getattr(error, "shortfall", None))
+    reason = f"{type(error).__name__}: {error}"
+    if isinstance(error, MemoryError):
+        reason = "This computer ran out of memory. Use a smaller batch or model, or a lower fidelity."
+    return Result({"status": "error", "reason": reason})
+
+
+def table(name: str, /, **columns: Any) -> pd.DataFrame:
+    """One of a result's tables, with its common columns first and of their common types."""
+    import pandas as pd
+
+    common = TABLE_COLUMNS[name]
+    frame = pd.DataFrame({column: columns[column] for column in common} | columns)
+    return frame.astype({column: _TABLE_TYPES[column] for column in common if column in _TABLE_TYPES})

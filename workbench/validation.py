@@ -19,13 +19,13 @@ from workbench.crossbar import backend
 from workbench.crossbar.peer import PeerError, find_pimsim, run_pimsim
 from workbench.crossbar.program import Program
 from workbench.crossbar.verification import Tolerance, require_weights, verify
-from workbench.evaluation import as_hardware
+from workbench.evaluation import as_crossbar
 from workbench.hardware import CrossbarHardware, load_hardware
 from workbench.hardware.pimsim_export import CONFIG_FILE, write_pimsim_config
 from workbench.model import Model, zoo
 from workbench.model.loading import load_model, load_one_of_many
 from workbench.options import Options, check_choice
-from workbench.result import COLUMNS, InfeasibleError, InputError, UnsupportedError, WorkbenchError, WorkbenchWarning
+from workbench.result import COLUMNS, InputError, Result, WorkbenchWarning, failure
 
 COMPARED = ("latency_ms", "throughput_samples_s", "energy_pj")
 # How many steady intervals pimsim-nn simulates after the first sample. At a whole number, the window would close just
@@ -74,9 +74,7 @@ def validate(
         mapping: what the compiler aims for.
         progress: show a progress bar on standard error.
     """
-    chip = as_hardware(hardware)
-    if not isinstance(chip, CrossbarHardware):
-        raise InputError(f"Only crossbar chips have programs to validate, and {chip.name} is of kind {chip.kind!r}.")
+    chip = as_crossbar(hardware, "programs to validate")
     modes = [modes] if isinstance(modes, str) else list(dict.fromkeys(modes))
     for mode in modes:
         check_choice("mode", mode, backend.MODES)
@@ -101,7 +99,7 @@ def validate(
                     bound |= set(model.dims)
                     _fill(row, model, options, settings)
                 except Exception as error:  # even a fault of ours must not cost the other models their rows
-                    row |= _failure(error)
+                    row |= _filled(failure(error))
                 rows.append({"source": label, "passed": row["status"] == "ok", **row, "fidelity": "verify"})
                 bar.update()
     if unused := sorted(set(dims or ()) - bound - {"batch"}):
@@ -137,8 +135,7 @@ def _fill(row: dict[str, Any], model: Model, options: Options, settings: _Settin
     program = backend.compile(model, chip, options)
     compile_time_s = time.perf_counter() - start_s
     row |= {f"{name}_time_s": seconds for name, seconds in program.pass_times_s.items()}
-    timed = backend.measure(program, chip, options.mode).to_dict()
-    row |= {name: value for name, value in timed.items() if value is not None} | {"compile_time_s": compile_time_s}
+    row |= _filled(backend.measure(program, chip, options.mode)) | {"compile_time_s": compile_time_s}
     if settings.pimsim:
         row |= _beside_pimsim(program, options.mode, settings.pimsim, settings)
     require_weights(model)
@@ -146,9 +143,8 @@ def _fill(row: dict[str, Any], model: Model, options: Options, settings: _Settin
     row |= verify(model, program, chip.costs(), options.seed, tolerance)
 
 
-def _failure(error: Exception) -> dict[str, str]:
-    status = {InfeasibleError: "infeasible", UnsupportedError: "unsupported"}.get(type(error), "error")
-    return {"status": status, "reason": str(error) if isinstance(error, WorkbenchError) else repr(error)}
+def _filled(result: Result) -> dict[str, Any]:
+    return {name: value for name, value in result.to_dict().items() if value is not None}
 
 
 def _beside_pimsim(program: Program, mode: str, binary: str, settings: _Settings) -> dict[str, Any]:
@@ -165,7 +161,7 @@ def _beside_pimsim(program: Program, mode: str, binary: str, settings: _Settings
                 time_ms = steady["latency_ms"] + _PEER_INTERVALS * 1000 * program.batch / steady["throughput_samples_s"]
                 twin = twin.replace(pimsim_run=twin.pimsim_run.model_dump() | {"sim_time_ms": time_ms})
                 write_pimsim_config(twin, folder, mode)
-            ours = backend.simulate(program, twin, mode=mode).to_dict()
+            ours = backend.simulate(program, twin, mode).to_dict()
             theirs = run_pimsim(binary, folder, folder / CONFIG_FILE, settings.timeout_s)
         except (PeerError, InputError) as error:
             return {"pimsim_reason": str(error)}

@@ -80,7 +80,7 @@ def test_other_results_exit_with_1(command, tmp_path, line, expected):
         ("run lenet --hw isaac --set core_count=4 --set core_count=8", "twice"),
         ("run lenet --hw isaac --dim seq=long", "whole number"),
         ("run lenet --hw isaac --fidelity simulated", "'simulate'"),
-        ("run lenet --hw isaac --strategy search", "cluster"),
+        ("run lenet --hw isaac --save-strategy found.txt", "cluster"),
         ("simulate absent --hw isaac", "absent"),
         ("simulate absent --hw isaac --input in.npz", "go together"),
         ("simulate absent --hw isaac --input text.onnx --output out.npz", "not an .npz"),

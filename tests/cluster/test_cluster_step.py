@@ -115,7 +115,7 @@ def test_memory_and_not_fitting(ideal, dense):
     assert wb.evaluate(model, ideal.replace(local_memory_bytes=used)).status == "ok"
     tight = wb.evaluate(model, ideal.replace(local_memory_bytes=2**20))
     assert (tight.status, tight.shortfall) == ("infeasible", approx(used / 2**20))
-    assert "needs 5.75 MiB of memory, and has 1 MiB" in tight.metrics["reason"]
+    assert f"needs {used:,} bytes of memory on device 0; a device has 1,048,576" in tight.metrics["reason"]
 
 
 def test_accumulation_makes_a_large_batch_fit():

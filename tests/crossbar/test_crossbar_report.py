@@ -7,7 +7,7 @@ import pytest
 from tests.crossbar.assembly import assemble, op, paper_chip
 from workbench.crossbar import timing
 from workbench.crossbar.measurement import Usage
-from workbench.crossbar.report import report
+from workbench.crossbar.report import result_of
 from workbench.result import TABLE_COLUMNS
 
 PROGRAM = assemble(
@@ -16,13 +16,13 @@ PROGRAM = assemble(
     layer_names=("dense", "relu"),
     layer_ids=np.arange(2),
 )
-USAGE = Usage(PROGRAM.layer_names, PROGRAM.core_ids, PROGRAM.groups, np.array([64, 32]), 10, 2, 512, 2, None)
+USAGE = Usage(PROGRAM.layer_names, PROGRAM.core_ids, PROGRAM.groups, np.array([64, 32]), 10, 2, 512, 2)
 LATENCY_NS, DYNAMIC_PJ, STATIC_MW = 131, 184 + 26, 8 * 1 + 2
 
 
 def result(usage=USAGE, costs=None, **changes):
     measurement = timing.simulate(PROGRAM, paper_chip()).measurement
-    return report(replace(measurement, **changes), usage, costs or paper_chip())
+    return result_of(replace(measurement, **changes), usage, costs or paper_chip())
 
 
 def test_the_columns():

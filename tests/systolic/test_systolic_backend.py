@@ -133,7 +133,7 @@ def test_the_energy_mapping_trades_time_for_energy():
 @pytest.mark.parametrize(("field", "needed"), [("weight_buffer_bytes", 512), ("vector_memory_bytes", 512)])
 def test_a_buffer_that_is_too_small_is_named(field, needed):
     result = wb.evaluate("lenet", chip(**{field: needed - 1}))
-    assert result.status == "infeasible" and f"{field} of {needed}" in result.metrics.reason and result.shortfall > 1
+    assert result.status == "infeasible" and f"needs {needed} {field}" in result.metrics.reason and result.shortfall > 1
     assert wb.evaluate("lenet", chip(**{field: needed})).status == "ok"
 
 

@@ -162,7 +162,7 @@ class Abacus(Hardware):
 
 
 class AbacusBackend:
-    MODES, FIDELITIES = ("training",), ("estimate",)
+    MODES, FIDELITIES, OPTIONS = ("training",), ("estimate",), ()
 
     @staticmethod
     def evaluate(model, chip, options):

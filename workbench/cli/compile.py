@@ -27,8 +27,7 @@ def compile(
     """Write a model's program for a crossbar chip."""
     written = []
     with only_ours_on_stdout():
-        chip = a.chip_from(hw, changes)
-        evaluation.program_backend(chip)
+        chip = evaluation.as_crossbar(a.chip_from(hw, changes))
         network = a.model_from(model, dims, batch)
         values = evaluation.evaluate(network, chip, mode=mode, mapping=mapping).to_dict()
         if values["status"] == "ok":

@@ -26,19 +26,19 @@ def simulate(
 ) -> None:
     """Time a program, ours or another compiler's."""
     from workbench.arrays import load_arrays, save_arrays
+    from workbench.crossbar.formats import load_program
 
     if (inputs is None) != (outputs is None):
         raise InputError("--input and --output go together.")
     if inputs and outputs and inputs.resolve() == outputs.resolve():
         raise InputError("--output would overwrite --input.")
     with only_ours_on_stdout():
-        chip = a.chip_from(hw, changes)
-        backend = evaluation.program_backend(chip)
+        chip = evaluation.as_crossbar(a.chip_from(hw, changes))
         arrays = load_arrays(inputs) if inputs else None
-        loaded = backend.load_program(program)
+        loaded = load_program(program)
         result = evaluation.simulate(loaded, chip, mode=mode, sim_time_ms=sim_time)
         written = []
-        if outputs and result.status == "ok":
-            save_arrays(outputs, backend.execute(loaded, chip, arrays))
+        if outputs and arrays is not None and result.status == "ok":
+            save_arrays(outputs, evaluation.execute(loaded, chip, arrays))
             written.append(f"The outputs are in {outputs}.")
     finish(result.to_dict(), as_json, *written)

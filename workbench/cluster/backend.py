@@ -12,27 +12,25 @@ from typing import TYPE_CHECKING
 
 from workbench.cluster.calibration import Measured, fit, predicted_samples_s
 from workbench.cluster.layers import workload_of
-from workbench.cluster.report import report
+from workbench.cluster.report import result_of
 from workbench.cluster.search import default_strategy, search
 from workbench.cluster.step import Simulator
 from workbench.cluster.strategy import Strategy, placements_of, read_strategy
 from workbench.hardware.cluster import ClusterHardware
-from workbench.hardware.files import suggestion
-from workbench.options import Options
-from workbench.result import InputError, Result, UnsupportedError, WorkbenchWarning
+from workbench.options import Options, suggestion
+from workbench.result import InputError, Result, WorkbenchWarning
 
 if TYPE_CHECKING:
     from workbench.model import Model
 
 MODES = ("training",)
 FIDELITIES = ("estimate",)
+OPTIONS = ("strategy",)
 _NAMED = ("data", "search")
 _CALIBRATION_TOLERANCE = 0.15
 
 
 def evaluate(model: Model, chip: ClusterHardware, options: Options) -> Result:
-    if options.snr or options.accuracy:
-        raise UnsupportedError("A cluster has no model of quantisation and noise, so no snr_db.")
     strategy = _resolved(options.strategy)
     simulator = Simulator(workload_of(model, chip.optimizer), chip)
     if isinstance(strategy, Strategy):
@@ -48,7 +46,7 @@ def evaluate(model: Model, chip: ClusterHardware, options: Options) -> Result:
                 WorkbenchWarning,
                 stacklevel=2,
             )
-    return report(simulator, step)
+    return result_of(simulator, step)
 
 
 def calibrate(models: Sequence[Model], chip: ClusterHardware, rates: Sequence[object]) -> ClusterHardware:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from workbench.cluster.layers import Layer
 from workbench.cluster.placement import Placement, by_sample, carried_over, completed, place
 from workbench.cluster.step import Simulator, Step
-from workbench.result import InfeasibleError, InputError
+from workbench.result import InputError, does_not_fit
 
 MAX_SEARCH_DEVICES = 4096
 MAX_MODEL_DEGREE = 64  # parts by channel and position together
@@ -29,16 +29,14 @@ def _data_parallel(simulator: Simulator, stage_count: int) -> list[Placement]:
     """Every layer split by sample, in stages of about equal time that share the devices out."""
     layers, batch, device_count = simulator.layers, simulator.micro_batch, simulator.chip.device_count
     if stage_count > device_count:
-        reason = f"{stage_count} pipeline stages need {stage_count} devices, and there are {device_count}"
-        raise InfeasibleError(reason, stage_count / device_count)
+        raise does_not_fit(stage_count, "devices for as many pipeline stages", "the cluster", device_count)
     width = device_count // stage_count
     stages = [by_sample(range(number * width, (number + 1) * width), batch) for number in range(stage_count)]
     if stage_count == 1:
         return stages * len(layers)
     starts = [index for index, layer in enumerate(layers) if layer.leader is None]
     if stage_count > len(starts):
-        reason = f"{stage_count} pipeline stages need as many layers to start with, and the model has {len(starts)}"
-        raise InfeasibleError(reason, stage_count / len(starts))
+        raise does_not_fit(stage_count, "layers that can start a pipeline stage", "the model", len(starts))
     costs = (simulator.part_cost(index, stages[0]) for index in range(len(layers)))
     elapsed_s = [0.0, *itertools.accumulate(cost.forward_s + cost.backward_s for cost in costs)]
     placements: list[Placement] = []

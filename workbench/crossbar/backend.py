@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,10 +14,10 @@ from workbench.crossbar import functional, timing
 from workbench.crossbar.formats import load_program
 from workbench.crossbar.measurement import Usage
 from workbench.crossbar.program import Program
-from workbench.crossbar.report import report
+from workbench.crossbar.report import result_of
 from workbench.crossbar.verification import Tolerance, require_weights, verify
 from workbench.options import Options
-from workbench.result import InputError, Result, UnsupportedError
+from workbench.result import InputError, Result
 
 if TYPE_CHECKING:
     from workbench.crossbar.accuracy import AccuracyReport
@@ -24,10 +25,9 @@ if TYPE_CHECKING:
     from workbench.hardware import CrossbarHardware
     from workbench.model import Model
 
-__all__ = ["FIDELITIES", "MODES", "accuracy", "compile", "evaluate", "execute", "load_program", "measure", "simulate"]
-
 MODES = ("latency", "throughput")
 FIDELITIES = ("estimate", "simulate", "verify")
+OPTIONS = ("mapping", "snr", "accuracy", "data")
 # Where a configuration file states no local memory, we compile for the first size, but other compilers' programs
 # may count on the second, which is pimsim-nn's default.
 _ASSUMED_LOCAL_BYTES, _PIMSIM_LOCAL_BYTES = 128 << 10, 1 << 20
@@ -42,15 +42,16 @@ def evaluate(model: Model, chip: CrossbarHardware, options: Options) -> Result:
     if options.fidelity == "estimate":
         if not costs.passes(costs.activation_bits) * costs.reads:
             timing.warn_of_zero_passes()
-        result = report(plan.measurement, plan.usage, costs).replace(compile_time_s=time.perf_counter() - start_s)
-        return _with_accuracy(result, model, chip, plan, options)
-
-    program = _emit(plan, model, chip)
-    compile_time_s = time.perf_counter() - start_s
-    result = measure(program, chip, options.mode).replace(compile_time_s=compile_time_s)
-    if options.fidelity == "verify":
-        result = result.replace(**verify(model, program, costs, options.seed, Tolerance(model.tolerance)))
-    return _with_accuracy(result, model, chip, plan, options)
+        result = result_of(plan.measurement, plan.usage, costs)._set(compile_time_s=time.perf_counter() - start_s)
+    else:
+        program = _emit(plan, model, chip)
+        compile_time_s = time.perf_counter() - start_s
+        result = measure(program, chip, options.mode)._set(compile_time_s=compile_time_s)
+        if options.fidelity == "verify":
+            result._set(**verify(model, program, costs, options.seed, Tolerance(model.tolerance)))
+    if options.accuracy or options.snr or options.data is not None:
+        _add_accuracy(result, model, chip, plan, options)
+    return result
 
 
 def compile(model: Model, chip: CrossbarHardware, options: Options) -> Program:
@@ -63,21 +64,31 @@ def accuracy(model: Model, chip: CrossbarHardware, options: Options) -> Accuracy
     return simulate_accuracy(model, chip, _plan(model, chip, options).bands(), options.data, options.seed)
 
 
-def _with_accuracy(result: Result, model: Model, chip: CrossbarHardware, plan: Plan, options: Options) -> Result:
-    if not options.accuracy and not options.snr:
-        return result
+def _add_accuracy(result: Result, model: Model, chip: CrossbarHardware, plan: Plan, options: Options) -> None:
     from workbench.crossbar.accuracy import estimate_snr_db, simulate_accuracy
 
-    if not options.accuracy:
-        return result.replace(snr_db=estimate_snr_db(model, chip, plan.bands(), options.data, options.seed))
-    result.accuracy = simulate_accuracy(model, chip, plan.bands(), options.data, options.seed)
-    return result.replace(snr_db=result.accuracy.snr_db)
+    if options.accuracy:
+        result.accuracy = simulate_accuracy(model, chip, plan.bands(), options.data, options.seed)
+        result._set(snr_db=result.accuracy.snr_db)
+    else:
+        result._set(snr_db=estimate_snr_db(model, chip, plan.bands(), options.data, options.seed))
 
 
 def _emit(plan: Plan, model: Model, chip: CrossbarHardware) -> Program:
     program = plan.emit()
-    image = program.image if model.has_weights else None
-    return replace(program, hardware=chip, weight_bits=chip.weight_bits, image=image)
+    return replace(program, hardware=chip, image=program.image if model.has_weights else None)
+
+
+def as_program(source: object) -> Program:
+    if isinstance(source, Program):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"Give a program that `compile` made, or its path, not {type(source).__name__}.")
+    return load_program(source)
+
+
+def default_mode(program: Program, chip: CrossbarHardware) -> str:
+    return (chip.pimsim_run.mode if chip.pimsim_run else program.mode) or MODES[0]
 
 
 def measure(program: Program, chip: CrossbarHardware, mode: str) -> Result:
@@ -85,14 +96,9 @@ def measure(program: Program, chip: CrossbarHardware, mode: str) -> Result:
     return _report(program, chip, timing.simulate(program, chip.costs(), mode))
 
 
-def simulate(
-    program: Program, chip: CrossbarHardware, *, mode: str | None = None, sim_time_ms: float | None = None
-) -> Result:
-    """Time a program. A pimsim-nn configuration gives the defaults for `mode` and `sim_time_ms`."""
+def simulate(program: Program, chip: CrossbarHardware, mode: str, sim_time_ms: float | None = None) -> Result:
+    """Time a program. With a pimsim-nn configuration, throughput is what finishes within its `sim_time`."""
     costs, run = chip.costs(), chip.pimsim_run
-    mode = mode or (run.mode if run else program.mode) or "latency"
-    if mode not in MODES:
-        raise UnsupportedError(f"crossbar hardware has no mode {mode!r}; it has {', '.join(MODES)}.")
     if run and program.mode is None and costs.local_memory.size_bytes == _ASSUMED_LOCAL_BYTES:
         costs = replace(costs, local_memory=replace(costs.local_memory, size_bytes=_PIMSIM_LOCAL_BYTES))
     if run and mode == "throughput" and not costs.physical:
@@ -103,12 +109,10 @@ def simulate(
     else:
         timed = timing.simulate(program, costs, mode)
 
-    if timed.output_count:
-        result = _report(program, chip, timed)
-    else:
+    if not timed.output_count:
         reason = f"No sample finished within the sim_time of {sim_time_ms:g} ms. Raise it, or use latency mode."
-        result = Result({"status": "error", "reason": reason})
-    return result.replace(model=program.name, mode=mode)
+        return Result({"status": "error", "reason": reason})
+    return _report(program, chip, timed)
 
 
 def execute(program: Program, chip: CrossbarHardware, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -131,17 +135,15 @@ def _plan(model: Model, chip: CrossbarHardware, options: Options) -> Plan:
 
 
 def _report(program: Program, chip: CrossbarHardware, timed: timing.Timing) -> Result:
+    local_bytes = timed.local_memory_bytes if program.local_memory_bytes is None else program.local_memory_bytes
     usage = Usage(
         layer_names=("the program",) if program.layer_ids is None else program.layer_names,
         core_ids=program.core_ids,
         groups=program.groups,
-        local_memory_bytes=timed.local_memory_bytes
-        if program.local_memory_bytes is None
-        else program.local_memory_bytes,
+        local_memory_bytes=local_bytes,
         global_memory_bytes=program.global_memory_bytes,
         batch=program.batch,
         macs=program.macs,
         instruction_count=len(program.instructions),
-        compile_time_s=None,
     )
-    return report(timed.measurement, usage, chip.costs())
+    return result_of(timed.measurement, usage, chip.costs())

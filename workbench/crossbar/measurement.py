@@ -33,9 +33,8 @@ class Usage:
     layer_names: tuple[str, ...]
     core_ids: np.ndarray  # cores that have a program
     groups: np.ndarray  # `program.GROUP` records
-    local_memory_bytes: np.ndarray | None  # for each of `core_ids`
+    local_memory_bytes: np.ndarray  # for each of `core_ids`
     global_memory_bytes: int | None
     batch: int
     macs: int | None
     instruction_count: int | None
-    compile_time_s: float | None

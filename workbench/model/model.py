@@ -39,7 +39,7 @@ class Model:
     """
 
     history: pd.DataFrame | None = None  # Set on the model that `fit` returns.
-    _is_training_spec = False
+    _is_training_step = False
 
     def __init__(self, source: Source, name: str, dims: Mapping[str, int] | None = None, batch: int | None = None):
         self.name = name

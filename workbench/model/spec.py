@@ -94,7 +94,7 @@ class Spec(Model):
 
     def __init__(self, name: str, mode: str, entries: Sequence[Entry], batch: int) -> None:
         self.name, self.mode, self.entries, self.batch, self.dims = name, mode, tuple(entries), batch, {}
-        self._is_training_spec = mode == "training"
+        self._is_training_step = mode == "training"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Spec, (self.name, self.mode, self.entries, self.batch)

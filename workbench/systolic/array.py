@@ -6,10 +6,10 @@ import math
 from typing import NamedTuple
 
 from workbench.hardware.systolic import SystolicHardware
-from workbench.result import InfeasibleError, UnsupportedError
+from workbench.result import UnsupportedError
 from workbench.systolic.kernels import Counts, Product
 from workbench.systolic.schedule import Layer, Machine, best_tile, layer_cycles
-from workbench.systolic.tiles import ladder, padded
+from workbench.systolic.tiles import TooSmallError, ladder, padded
 
 _MAX_SLOTS = 2**54  # Keeps the bits of one layer within the search's 64-bit integers.
 
@@ -42,9 +42,8 @@ def check_buffers(chip: SystolicHardware) -> None:
         "bias_buffer_bytes": columns * chip.bias_bits,
     }
     field = max(least_bits, key=lambda name: least_bits[name] / getattr(chip, name))
-    needed, has = math.ceil(least_bits[field] / 4), getattr(chip, field)
-    if needed > has:
-        raise InfeasibleError(f"needs {field} of {needed:,}, and the chip has {has:,}", needed / has)
+    if (needed_bytes := math.ceil(least_bits[field] / 4)) > getattr(chip, field):
+        raise TooSmallError(field, needed_bytes)
 
 
 def layer_of(product: Product, m: Machine) -> Layer:

@@ -11,22 +11,22 @@ from workbench.model import Model
 from workbench.model.spec import Spec
 from workbench.model.training.graph import TrainingGraph
 from workbench.options import Options
-from workbench.result import InfeasibleError, Result, UnsupportedError
+from workbench.result import Result, UnsupportedError, does_not_fit
 from workbench.systolic.array import ArrayTile, check_buffers, machine_of, product_cost
 from workbench.systolic.from_graph import workload_of_model
 from workbench.systolic.from_spec import workload_of_spec
 from workbench.systolic.kernels import Counts, Product, Workload
-from workbench.systolic.report import report
+from workbench.systolic.report import result_of
 from workbench.systolic.simd import VectorTile, vector_cost
+from workbench.systolic.tiles import TooSmallError
 
 MODES = ("latency", "throughput", "training")
 FIDELITIES = ("estimate",)
+OPTIONS = ("mapping",)
 _WORKLOADS: weakref.WeakKeyDictionary[Model, Workload] = weakref.WeakKeyDictionary()
 
 
 def evaluate(model: Model, chip: SystolicHardware, options: Options) -> Result:
-    if options.snr or options.accuracy:
-        raise UnsupportedError("snr_db is modelled for crossbar hardware only.")
     if options.mode == "training" and isinstance(model, Spec) and model.mode != "training":
         raise UnsupportedError(f"{model.name} is a SimDIT spec for inference, and has no backward pass.")
     if options.mode != "training" and isinstance(model, Spec) and model.mode == "training":
@@ -39,7 +39,7 @@ def evaluate(model: Model, chip: SystolicHardware, options: Options) -> Result:
         raise UnsupportedError(f"{model.name} computes nothing: it only reshapes its inputs.")
     start_s, costs = time.perf_counter(), systolic_costs(chip)
     tiled = tile(workload, chip, _bit_cycles(chip, costs) if options.mapping == "energy" else 0.0)
-    return report(workload, tiled, chip, costs).replace(compile_time_s=time.perf_counter() - start_s)
+    return result_of(workload, tiled, chip, costs)._set(compile_time_s=time.perf_counter() - start_s)
 
 
 def workload_of(model: Model) -> Workload:
@@ -60,8 +60,9 @@ def tile(workload: Workload, chip: SystolicHardware, bit_cycles: float) -> list[
                 tiled.append(product_cost(kernel, machine, bit_cycles))
             else:
                 tiled.append(vector_cost(kernel, chip, workload.is_training))
-        except InfeasibleError as error:
-            misfits.append(InfeasibleError(f"The smallest tile of {name} {error}.", error.shortfall))
+        except TooSmallError as error:
+            what = f"{error.field} for the smallest tile of {name}"
+            misfits.append(does_not_fit(error.needed_bytes, what, "the chip", getattr(chip, error.field)))
         except UnsupportedError as error:
             raise UnsupportedError(f"{name} {error}.") from None
     if misfits:

@@ -5,18 +5,15 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from workbench.hardware.systolic import SystolicHardware
 from workbench.hardware.systolic_costs import BUFFERS, COMPONENTS, SystolicCosts
+from workbench.report import Columns, Shares, Tables, report
 from workbench.result import Result
 from workbench.systolic.kernels import Counts, Workload
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _CYCLES = Counts._fields[:4]
 _ACTIVITIES = ("array", "array stall", "SIMD unit", "SIMD stall")
@@ -31,40 +28,38 @@ _FILLS = {
 }
 
 
-def report(
+def result_of(
     workload: Workload, tiled: Sequence[tuple[Counts, Any]], chip: SystolicHardware, costs: SystolicCosts
 ) -> Result:
     run = _Run(workload, tiled, chip, costs)
-    cycles, macs = int(run.cycles.sum()), float(run.counts["macs"].sum())
-    time_ns, batch_pj = cycles * chip.clock_period_ns, float(run.dynamic_pj.sum() + run.static_pj.sum())
+    macs, period_ns = run.counts["macs"].sum(), chip.clock_period_ns
     widths = (chip.activation_bits, chip.weight_bits, chip.partial_sum_bits)
-    values = {
-        "status": "ok",
-        "latency_ms": time_ns / 1e6,
-        "throughput_samples_s": workload.batch * 1e9 / time_ns,
-        "cycles": cycles,
-        "energy_pj": batch_pj / workload.batch,
-        "power_mw": batch_pj / time_ns,
-        "area_mm2": sum(costs.area_mm2.values()),
-        "peak_power_mw": costs.peak_power_mw,
-        "tops_per_w": 2 * macs / batch_pj if macs else None,
-        "utilization": macs / (chip.array_rows * chip.array_columns * cycles) if macs else None,
-        "used_local_memory_bytes": run.tile_bytes,
-        "used_global_memory_bytes": None if workload.live is None else math.ceil((workload.live @ widths).max() / 8),
-        "bottleneck": run.bottleneck(),
-    }
-    return Result(
-        values, {name: getattr(run, name) for name in ("layers", "components", "breakdown", "cores", "timeline")}
+    return report(
+        batch=workload.batch,
+        latency_ns=run.cycles.sum() * period_ns,
+        batch_pj=run.dynamic_pj.sum() + run.static_pj.sum(),
+        period_ns=period_ns,
+        macs=macs,
+        at_peak_ns=macs / (chip.array_rows * chip.array_columns) * period_ns,
+        tables=run,
+        area_mm2=sum(costs.area_mm2.values()),
+        peak_power_mw=costs.peak_power_mw,
+        used_local_memory_bytes=run.tile_bytes,
+        used_global_memory_bytes=None if workload.live is None else math.ceil((workload.live @ widths).max() / 8),
+        bottleneck=run.bottleneck(),
     )
 
 
-class _Run:
+class _Run(Tables):
     """Arrays have a row for each step, and are for one batch."""
+
+    component_names = COMPONENTS
 
     def __init__(
         self, workload: Workload, tiled: Sequence[tuple[Counts, Any]], chip: SystolicHardware, costs: SystolicCosts
     ) -> None:
         self._workload, self._tiled, self._chip, self._costs = workload, tiled, chip, costs
+        self.layer_names = _row_names(workload)
         repeats = np.array([step.repeats for step in workload.steps])
         table = np.array([counts for counts, _ in tiled], float)[workload.distinct[1]] * repeats[:, None]
         self.counts = counts = dict(zip(Counts._fields, table.T, strict=True))
@@ -103,10 +98,16 @@ class _Run:
             **{name: self.cycles * (waits & (busiest == index)) for index, name in enumerate(loads)},
         }
         resource = max(cycles, key=lambda name: cycles[name].sum())
-        return f"{resource} in {self._workload.steps[cycles[resource].argmax()].name}"
+        return f"{resource} in {self.layer_names[cycles[resource].argmax()]}"
 
-    def layers(self) -> pd.DataFrame:
-        steps, counts, busy_ms = self._workload.steps, self.counts, self._ms(self.cycles)
+    def shares(self) -> Shares:
+        """Layers share the chip by their time on it."""
+        area_mm2 = np.outer(self.cycles / self.cycles.sum(), [self._costs.area_mm2[name] for name in COMPONENTS])
+        batch = self._workload.batch
+        return Shares((self.dynamic_pj + self.static_pj) / batch, area_mm2, self.static_pj / batch)
+
+    def layer_columns(self) -> Columns:
+        counts = self.counts
         whole = {
             "cycles": self.cycles,
             **{name: counts[name] for name in _CYCLES},
@@ -117,77 +118,46 @@ class _Run:
         }
         tiles = [" ".join(f"{axis}={size}" for axis, size in tile._asdict().items()) for _, tile in self._tiled]
         end_ms = self._ms(self.cycles.cumsum())
-        return _frame(
-            layer=self._names,
-            start_ms=np.append(0.0, end_ms[:-1]),
-            end_ms=end_ms,
-            busy_ms=busy_ms,
-            energy_pj=self._energy_pj.sum(axis=1),
-            area_mm2=self._area_mm2.sum(axis=1),
-            operation=[step.operation for step in steps],
+        return {
+            "start_ms": np.append(0.0, end_ms[:-1]),
+            "end_ms": end_ms,
+            "busy_ms": self._ms(self.cycles),
+            "operation": [step.operation for step in self._workload.steps],
             **{name: values.astype(np.int64) for name, values in whole.items()},
-            tile=[tiles[place] for place in self._workload.distinct[1]],
-        )
+            "tile": [tiles[place] for place in self._workload.distinct[1]],
+        }
 
-    def components(self) -> pd.DataFrame:
-        return _frame(
-            component=COMPONENTS,
-            energy_pj=self._energy_pj.sum(axis=0),
-            area_mm2=[self._costs.area_mm2[name] for name in COMPONENTS],
-            dynamic_pj=self.dynamic_pj.sum(axis=0) / self._workload.batch,
-            static_pj=self.static_pj.sum(axis=0) / self._workload.batch,
-        )
-
-    def breakdown(self) -> pd.DataFrame:
-        layers, components = np.nonzero((self._energy_pj > 0) | (self._area_mm2 > 0))
-        return _frame(
-            layer=self._names[layers],
-            component=np.array(COMPONENTS)[components],
-            energy_pj=self._energy_pj[layers, components],
-            area_mm2=self._area_mm2[layers, components],
-        )
-
-    def cores(self) -> pd.DataFrame:
+    def core_columns(self) -> Columns:
         """The chip is one core."""
-        layer, busy_ms = self._names[self.cycles.argmax()], self._ms(self.cycles.sum())
-        return _frame(core=[0], row=0, column=0, layer=layer, busy_ms=busy_ms, used_local_memory_bytes=self.tile_bytes)
+        return {
+            "row": 0,
+            "column": 0,
+            "layer": [self.cycles.argmax()],
+            "busy_ms": [self._ms(self.cycles.sum())],
+            "used_local_memory_bytes": self.tile_bytes,
+        }
 
-    def timeline(self) -> pd.DataFrame:
+    def span_columns(self) -> Columns:
         """A layer's stalls are gathered after its computation."""
         cycles = np.column_stack([self.counts[name] for name in _CYCLES])
         ends, spans = cycles.cumsum().reshape(cycles.shape), np.nonzero(cycles)
-        return _frame(
-            core=0,
-            layer=self._names[spans[0]],
-            activity=np.array(_ACTIVITIES, object)[spans[1]],
-            start_ms=self._ms((ends - cycles)[spans]),
-            end_ms=self._ms(ends[spans]),
-        )
+        return {
+            "core": 0,
+            "layer": spans[0],
+            "activity": np.array(_ACTIVITIES, object)[spans[1]],
+            "start_ms": self._ms((ends - cycles)[spans]),
+            "end_ms": self._ms(ends[spans]),
+        }
 
     def _ms(self, cycles: Any) -> Any:
         return cycles * self._chip.clock_period_ns / 1e6
 
-    @cached_property
-    def _energy_pj(self) -> np.ndarray:
-        return (self.dynamic_pj + self.static_pj) / self._workload.batch
 
-    @cached_property
-    def _area_mm2(self) -> np.ndarray:
-        """Layers share the chip by their time on it."""
-        return np.outer(self.cycles / self.cycles.sum(), [self._costs.area_mm2[name] for name in COMPONENTS])
-
-    @cached_property
-    def _names(self) -> np.ndarray:
-        """A layer of several kernels has a row for each."""
-        seen: Counter[str] = Counter()
-        names = []
-        for step in self._workload.steps:
-            seen[step.name] += 1
-            names.append(step.name if seen[step.name] == 1 else f"{step.name} ({seen[step.name]})")
-        return np.array(names, object)
-
-
-def _frame(**columns: Any) -> pd.DataFrame:
-    import pandas as pd
-
-    return pd.DataFrame(columns)
+def _row_names(workload: Workload) -> list[str]:
+    """A layer of several kernels has a row for each."""
+    seen: Counter[str] = Counter()
+    names = []
+    for step in workload.steps:
+        seen[step.name] += 1
+        names.append(step.name if seen[step.name] == 1 else f"{step.name} ({seen[step.name]})")
+    return names

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.hardware.systolic import SystolicHardware
-from workbench.result import InfeasibleError
 from workbench.systolic.kernels import Counts, Vector, Work
-from workbench.systolic.tiles import ladder, padded
+from workbench.systolic.tiles import TooSmallError, ladder, padded
 
 _INSTRUCTION_BITS = 32
 _PIPELINE_STAGES = 4  # A tile's last result leaves this many cycles, and one for each lane, after it was issued.
@@ -68,9 +67,7 @@ def _best_tile(kernel: Vector, chip: SystolicHardware, channels: int, room: int)
     fixed = _held(kernel, 0, c, h, w)
     n = np.minimum((room - fixed) // (_held(kernel, 1, c, h, w) - fixed), kernel.n).astype(np.int64)
     if n.max() < 1:
-        needed = math.ceil(_held(kernel, 1, lanes, 1, 1) * chip.partial_sum_bits / 4)
-        has = chip.vector_memory_bytes
-        raise InfeasibleError(f"needs vector_memory_bytes of {needed:,}, and the chip has {has:,}", needed / has)
+        raise TooSmallError("vector_memory_bytes", math.ceil(_held(kernel, 1, lanes, 1, 1) * chip.partial_sum_bits / 4))
     under = kernel.covered
     bits = (under.reads + under.writes) * chip.partial_sum_bits + under.narrow_writes * chip.activation_bits
     cycles = _tile_count(kernel, channels, np.maximum(n, 1), c, h, w) * kernel.passes * (lanes + _PIPELINE_STAGES)

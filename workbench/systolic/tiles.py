@@ -7,6 +7,14 @@ import functools
 import numpy as np
 
 
+class TooSmallError(Exception):
+    """The memory whose size is `field` cannot hold even the smallest tile."""
+
+    def __init__(self, field: str, needed_bytes: int) -> None:
+        super().__init__(field, needed_bytes)
+        self.field, self.needed_bytes = field, needed_bytes
+
+
 @functools.lru_cache(maxsize=4096)
 def ladder(size: int, unit: int = 1) -> np.ndarray:
     """Sizes that cut `size` into 1, 2, ... 8, 10, 12, 14, 16, 20, ... even parts, in whole units, largest first.

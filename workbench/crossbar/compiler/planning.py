@@ -199,7 +199,6 @@ class Plan:
             batch=self._model.batch,
             macs=self._model.macs,
             instruction_count=None,
-            compile_time_s=sum(self._watch.times_s.values()),
         )
 
     def _encode(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

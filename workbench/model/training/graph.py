@@ -33,6 +33,8 @@ class TrainingGraph(Model):
     that outlive the step. The ONNX form is made only when something asks for it.
     """
 
+    _is_training_step = True
+
     def __init__(self, forward: Model, recipe: Recipe) -> None:
         self.forward, self._recipe = forward, recipe
         self.loss, self.optimizer = recipe.loss, recipe.optimizer
