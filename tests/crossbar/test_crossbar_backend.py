@@ -58,3 +58,14 @@ def test_energies_add_up_by_layer_and_by_component(model, fidelity):
     for table in result.layers, result.components, result.breakdown:
         assert table["energy_pj"].sum() == pytest.approx(result.to_dict()["energy_pj"])
     assert result.timeline["end_ms"].max() == pytest.approx(result.to_dict()["latency_ms"], rel=0.01)
+
+
+def test_utilization_counts_only_what_crossbars_multiply(tmp_path):
+    net = wb.Builder("mostly depthwise")
+    x = net.conv(net.conv(net.input((4, 24, 24)), 4, 7, groups=4), 4, 1, stride=9)
+    model, chip = net.build(x), wb.load_hardware("isaac", core_count=1, crossbar_count=1, crossbar_size=32)
+    wb.compile(model, chip).save(tmp_path)
+    # The crossbar holds 32 x 4 weights of 8 cells, and the second layer has 2 x 2 positions of 4 x 4 weights.
+    at_peak_ms = 2 * 2 * 4 * 4 / (32 * 4) * chip.costs().multiply_ns(16) / 1e6
+    for result in wb.evaluate(model, chip), wb.simulate(tmp_path, chip):
+        assert result.metrics["utilization"] == pytest.approx(at_peak_ms / result.metrics["latency_ms"])

@@ -144,6 +144,7 @@ def _report(program: Program, chip: CrossbarHardware, timed: timing.Timing) -> R
         global_memory_bytes=program.global_memory_bytes,
         batch=program.batch,
         macs=program.macs,
+        vector_macs=program.vector_macs,
         instruction_count=len(program.instructions),
     )
     return result_of(timed.measurement, usage, chip.costs())

@@ -38,3 +38,4 @@ class Usage:
     batch: int
     macs: int | None
     instruction_count: int | None
+    vector_macs: int = 0  # those of `macs` that no crossbar does

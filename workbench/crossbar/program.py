@@ -77,6 +77,7 @@ class Program:
     mode: str | None = None
     batch: int = 1
     macs: int | None = None  # of one batch
+    vector_macs: int = 0  # those of them that no crossbar does
     layer_names: tuple[str, ...] = ()
     layer_ids: np.ndarray | None = None  # for each instruction
     local_memory_bytes: np.ndarray | None = None  # used, for each of `core_ids`

@@ -26,7 +26,7 @@ def result_of(measurement: Measurement, usage: Usage, costs: Costs) -> Result:
         interval_ns=measurement.interval_ns,
         period_ns=costs.period_ns,
         macs=usage.macs,
-        at_peak_ns=_at_peak_ns(usage.macs, costs),
+        at_peak_ns=_at_peak_ns(usage, costs),
         tables=_Tables(measurement, usage, costs, static_pj),
         area_mm2=None if costs.area_mm2 is None else float(sum(costs.area_mm2.values())),
         peak_power_mw=costs.peak_power_mw,
@@ -59,8 +59,9 @@ def _working_core_count(measurement: Measurement, usage: Usage) -> int:
     return int(measurement.busy_ns[usage.core_ids].any(axis=1).sum())
 
 
-def _at_peak_ns(macs: int | None, costs: Costs) -> float | None:
-    matrix = costs.matrix
+def _at_peak_ns(usage: Usage, costs: Costs) -> float | None:
+    """The peak is the crossbars', so what the vector units multiply does not count towards it."""
+    matrix, macs = costs.matrix, usage.macs and usage.macs - usage.vector_macs
     weights = costs.core_count * matrix.crossbar_count * matrix.rows * costs.weights_per_row(costs.weight_bits)
     return macs * costs.multiply_ns(costs.activation_bits) / weights if macs and weights else None
 

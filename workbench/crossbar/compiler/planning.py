@@ -20,7 +20,7 @@ from workbench.crossbar.compiler.buffering import size_buffers
 from workbench.crossbar.compiler.dataflow import Dataflow, build_dataflow
 from workbench.crossbar.compiler.estimate import measure
 from workbench.crossbar.compiler.fusion import fuse
-from workbench.crossbar.compiler.layers import Network, Value
+from workbench.crossbar.compiler.layers import MatrixHead, Network, Value
 from workbench.crossbar.compiler.limits import check_limit
 from workbench.crossbar.compiler.lowering import lower
 from workbench.crossbar.compiler.mapping import Mapper, Mapping
@@ -30,6 +30,7 @@ from workbench.crossbar.compiler.schedule import Schedule, schedule, steady_inte
 from workbench.crossbar.compiler.streams import OutOfMemoryError, Templates
 from workbench.crossbar.isa import INSTRUCTION
 from workbench.crossbar.measurement import Measurement, Usage
+from workbench.crossbar.products import vector_macs
 from workbench.crossbar.program import Image, Port, Program
 from workbench.hardware.costs import Costs
 from workbench.model.primitives import Graph, Operation
@@ -115,6 +116,7 @@ class Plan:
             mode=self._mode,
             batch=usage.batch,
             macs=usage.macs,
+            vector_macs=usage.vector_macs,
             layer_names=usage.layer_names,
             layer_ids=layer_ids,
             local_memory_bytes=usage.local_memory_bytes,
@@ -190,6 +192,7 @@ class Plan:
             raise InfeasibleError(
                 f"needs {global_bytes:,} bytes of global memory; the chip has {available:,}", global_bytes / available
             )
+        heads = (layer.head for layer in self._network.layers)
         return Usage(
             layer_names=tuple(self._network.names),
             core_ids=cores,
@@ -198,6 +201,7 @@ class Plan:
             global_memory_bytes=global_bytes,
             batch=self._model.batch,
             macs=self._model.macs,
+            vector_macs=vector_macs(self._model, {head.operation for head in heads if isinstance(head, MatrixHead)}),
             instruction_count=None,
         )
 

@@ -45,6 +45,7 @@ class _Manifest(_Header, kw_only=True):
     mode: Literal["latency", "throughput"] | None
     batch: Annotated[int, msgspec.Meta(ge=1)]
     macs: int | None
+    vector_macs: Annotated[int, msgspec.Meta(ge=0)] = 0
     weight_bits: Annotated[int, msgspec.Meta(ge=1)] | None
     global_memory_bytes: _Size | None
     layer_names: tuple[str, ...]
@@ -80,6 +81,7 @@ def write(folder: Path, program: Program) -> None:
         mode=program.mode,  # type: ignore[arg-type]
         batch=program.batch,
         macs=program.macs,
+        vector_macs=program.vector_macs,
         weight_bits=program.weight_bits,
         global_memory_bytes=program.global_memory_bytes,
         layer_names=program.layer_names,
@@ -114,6 +116,7 @@ def read(folder: Path, bare: Program) -> Program:
         mode=saved.mode,
         batch=saved.batch,
         macs=saved.macs,
+        vector_macs=saved.vector_macs,
         weight_bits=saved.weight_bits,
         global_memory_bytes=saved.global_memory_bytes,
         layer_names=saved.layer_names,
