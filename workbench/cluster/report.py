@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from workbench.cluster.placement import ids_of
+from workbench.cluster.placement import ids_of, mask_of
 from workbench.cluster.step import Simulator, Step
 from workbench.cluster.strategy import strategy_of
 from workbench.report import Columns, Shares, Tables, report
@@ -17,6 +17,7 @@ from workbench.result import Result, does_not_fit
 _WORK = ("forward", "backward", "update")
 _COMPONENTS = (*_WORK, "idle")
 _MOST_TIMELINE_ROWS = 200_000
+_ByLayer = dict[int, float]
 
 
 def result_of(simulator: Simulator, step: Step) -> Result:
@@ -50,9 +51,8 @@ class _Tables(Tables):
     def __init__(self, simulator: Simulator, step: Step) -> None:
         self.workload, self.chip, self.step = simulator.workload, simulator.chip, step
         self.layer_names = [layer.name for layer in simulator.layers]
-        count = len(self.layer_names)
         # Each layer's time, by activity, link and devices. The micro-batches share their lists, so each is read once.
-        self.times_s: dict[tuple[str, str | None, int], np.ndarray] = defaultdict(lambda: np.zeros(count))
+        self.times_s: dict[tuple[str, str | None, int], _ByLayer] = defaultdict(lambda: defaultdict(float))
         repeats = Counter(id(task.shares) for task in step.tasks)
         for task in step.tasks:
             times = repeats.pop(id(task.shares), 0)
@@ -64,7 +64,7 @@ class _Tables(Tables):
         chip, device_s = self.chip, np.zeros((len(self.layer_names), len(_COMPONENTS)))
         for (activity, link, devices), time_s in self.times_s.items():
             if not link:
-                device_s[:, _WORK.index(activity)] += time_s * devices.bit_count()
+                device_s[[*time_s], _WORK.index(activity)] += np.array([*time_s.values()]) * devices.bit_count()
         busy_s = device_s.sum(axis=1)
         idle_s = max(chip.device_count * self.step.time_s - busy_s.sum(), 0)
         device_s[:, -1] = idle_s * chip.idle_power_fraction * busy_s / busy_s.sum()
@@ -75,20 +75,25 @@ class _Tables(Tables):
         load_s = np.zeros(self.chip.device_count)
         for (_, used, devices), time_s in self.times_s.items():
             if used == link:
-                load_s[ids_of(devices)] += time_s.sum()
+                load_s[ids_of(devices)] += sum(time_s.values())
         return load_s
 
-    def _layer_s(self, link: str | None, device: int) -> np.ndarray:
-        found = (
-            time_s for (_, used, devices), time_s in self.times_s.items() if used == link and devices >> device & 1
-        )
-        return sum(found, np.zeros(len(self.layer_names)))
+    def _busiest_layers(self, link: str | None, devices: np.ndarray) -> list[int]:
+        """For each of these devices, the layer that takes most of its time in `_load_s`."""
+        wanted = mask_of(devices)
+        totals: dict[int, _ByLayer] = {device: defaultdict(float) for device in devices.tolist()}
+        for (_, used, members), times_s in self.times_s.items():
+            for device in ids_of(members & wanted).tolist() if used == link and members & wanted else ():
+                for index, time_s in times_s.items():
+                    totals[device][index] += time_s
+        return [max(sorted(total), key=total.__getitem__, default=0) for total in totals.values()]
 
     def bottleneck(self) -> str:
         """The most loaded of the devices and the links, and the layer that takes most of its time."""
         loads = {link: self._load_s(link) for link in (None, "device links", "network")}
         link = max(loads, key=lambda each: loads[each].max())
-        return f"{link or 'compute'} in {self.layer_names[self._layer_s(link, int(loads[link].argmax())).argmax()]}"
+        (layer,) = self._busiest_layers(link, loads[link].argmax(keepdims=True))
+        return f"{link or 'compute'} in {self.layer_names[layer]}"
 
     def layer_columns(self) -> Columns:
         layers, placements = self.workload.layers, self.step.placements
@@ -101,7 +106,7 @@ class _Tables(Tables):
                 end_s[index] = max(end_s[index], time_s)
         spent_ms = {activity: np.zeros(len(layers)) for activity in (*_WORK, "transfer", "all-reduce")}
         for (activity, _, _), times_s in self.times_s.items():
-            spent_ms[activity] += times_s * 1e3
+            spent_ms[activity][[*times_s]] += np.array([*times_s.values()]) * 1e3
         samples = np.array([at.degrees[0] for at in placements])
         channels = np.array(
             [
@@ -126,7 +131,7 @@ class _Tables(Tables):
         return {
             "row": nodes,
             "column": places,
-            "layer": np.array([self._layer_s(None, int(device)).argmax() for device in firsts])[alike],
+            "layer": np.array(self._busiest_layers(None, firsts))[alike],
             "busy_ms": self._load_s(None) * 1e3,
             "used_local_memory_bytes": np.ceil(self.step.memory_bytes),
         }
@@ -143,10 +148,10 @@ class _Tables(Tables):
 
     def span_columns(self) -> Columns:
         """A long one lists only the first of the devices that do the same, and then a task under its longest layer."""
-        tasks, shown = self.step.tasks, np.arange(self.chip.device_count)
+        tasks, shown = self.step.tasks, (1 << self.chip.device_count) - 1
         if sum(len(task.shares) * task.devices.bit_count() for task in tasks) > _MOST_TIMELINE_ROWS:
-            shown = self._alike[0]
-        members = {devices: np.intersect1d(ids_of(devices), shown) for _, _, devices in self.times_s}
+            shown = mask_of(self._alike[0])
+        members = {devices: ids_of(devices & shown) for _, _, devices in self.times_s}
         is_coarse = sum(len(task.shares) * len(members[task.devices]) for task in tasks) > _MOST_TIMELINE_ROWS
         spans, devices = [], []
         for task in tasks:

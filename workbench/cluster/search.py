@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import itertools
 import math
@@ -39,12 +40,15 @@ def _data_parallel(simulator: Simulator, stage_count: int) -> list[Placement]:
         raise does_not_fit(stage_count, "layers that can start a pipeline stage", "the model", len(starts))
     costs = (simulator.part_cost(index, stages[0]) for index in range(len(layers)))
     elapsed_s = [0.0, *itertools.accumulate(cost.forward_s + cost.backward_s for cost in costs)]
+    start_s = [elapsed_s[index] for index in starts]
     placements: list[Placement] = []
     at = 0
     for number, stage in enumerate(stages[:-1], 1):
-        target_s = elapsed_s[starts[at]] + (elapsed_s[-1] - elapsed_s[starts[at]]) / (stage_count - number + 1)
-        open_to = range(at + 1, len(starts) - (stage_count - number) + 1)
-        at = min((abs(elapsed_s[starts[other]] - target_s), other) for other in open_to)[1]
+        target_s = start_s[at] + (elapsed_s[-1] - start_s[at]) / (stage_count - number + 1)
+        first, last = at + 1, len(starts) - (stage_count - number)
+        above = bisect.bisect_left(start_s, target_s, first, last)
+        below = bisect.bisect_left(start_s, start_s[max(above - 1, first)], first, last)
+        at = min(below, above, key=lambda other: abs(start_s[other] - target_s))
         placements += [stage] * (starts[at] - len(placements))
     return placements + [stages[-1]] * (len(layers) - len(placements))
 

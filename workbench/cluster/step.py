@@ -151,7 +151,9 @@ class _Plan:
         cuts = {index for index, pair in enumerate(itertools.pairwise(self.masks), 1) if pair[0] != pair[1]}
         cuts.update(cut for each in self.transfers for cut in (each.consumer, each.edge.producer + 1))
         if 2 * count * (len(cuts) + len(self.transfers) + 1) > MAX_TASKS:
-            raise UnsupportedError(f"The step has over {MAX_TASKS:,} tasks. Use fewer accumulation_steps.")
+            raise UnsupportedError(
+                f"The step has over {MAX_TASKS:,} tasks. Use fewer accumulation_steps or pipeline_stages."
+            )
 
         @functools.cache
         def runs(stage: range, forward: bool, adds: bool, is_last: bool) -> list[tuple[list[tuple[int, float]], float]]:
@@ -169,22 +171,24 @@ class _Plan:
             return found if forward else found[::-1]
 
         for number, stage in enumerate(self.stages):
+            latest: dict[int, Task] = {}  # stages share no device, so a pass queues only behind its own stage's
             for forward, micro in _order(len(self.stages) - number, count):
                 back = not forward
                 for shares, time_s in runs(stage, forward, back and micro > 0, back and micro == count - 1):
                     devices = self.masks[shares[0][0]]
                     task = Task("forward" if forward else "backward", devices, devices, shares, time_s, micro)
-                    self._queue(task)
+                    self._queue(task, latest)
                     self._begins[forward, micro, shares[0][0]] = self._ends[forward, micro, shares[-1][0]] = task
+            self._latest |= latest
 
-    def _queue(self, task: Task) -> None:
+    def _queue(self, task: Task, latest: dict[int, Task]) -> None:
         """Put a task behind the earlier ones of its devices."""
-        for devices, earlier in list(self._latest.items()):
+        for devices, earlier in list(latest.items()):
             if devices & task.devices:
                 task.wait_for([earlier])
                 if devices | task.devices == task.devices:
-                    del self._latest[devices]
-        self._latest[task.devices] = task
+                    del latest[devices]
+        latest[task.devices] = task
         self.tasks.append(task)
 
     def _add_transfers(self) -> None:
@@ -215,7 +219,7 @@ class _Plan:
         for devices, shares in updates.items():
             update = Task("update", devices, devices, shares, sum([time_s for _, time_s in shares]), last)
             update.wait_for(task for task in reductions if task.devices & devices)
-            self._queue(update)
+            self._queue(update, self._latest)
 
     def memory_bytes(self) -> np.ndarray:
         simulator = self.simulator

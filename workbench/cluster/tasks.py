@@ -32,16 +32,20 @@ def run(tasks: Sequence[Task]) -> float:
     """Set each task's start, serving them in the order in which they become ready, and return the last end."""
     numbers = {task: number for number, task in enumerate(tasks)}
     ready = [(0.0, number) for number, task in enumerate(tasks) if not task.waiting]
-    free_s: dict[int, float] = {}  # by mask: a step has few different ones, however many devices it has
+    # A step has few different masks, however many devices it has, and each overlaps few of the others.
+    masks = {mask: number for number, mask in enumerate(dict.fromkeys(task.resources for task in tasks))}
+    rivals = [[number for other, number in masks.items() if mask & other] for mask in masks]
+    free_s = [0.0] * len(masks)
     last_s, done = 0.0, 0
     while ready:
         start_s, number = heapq.heappop(ready)
         task = tasks[number]
-        for resources, time_s in free_s.items():
-            if time_s > start_s and resources & task.resources:
-                start_s = time_s
+        held = masks[task.resources]
+        for rival in rivals[held]:
+            if free_s[rival] > start_s:
+                start_s = free_s[rival]
         task.start_s = start_s
-        end_s = free_s[task.resources] = start_s + task.time_s
+        end_s = free_s[held] = start_s + task.time_s
         last_s, done = max(last_s, end_s), done + 1
         for follower in task.followers:
             follower.start_s = max(follower.start_s, end_s)

@@ -88,13 +88,22 @@ def _view(frame: np.ndarray, port: Port, image: Image) -> np.ndarray:
     return stored.transpose(np.argsort(port.order).tolist())
 
 
+def _holders(program: Program) -> np.ndarray:
+    groups = program.groups
+    ends = groups["first_crossbar"].astype(np.int64) + groups["crossbars"]
+    holders = np.zeros((program.core_count, ends.max(initial=0)), np.int32)
+    for number in np.flatnonzero(groups["resident"]).tolist():
+        holders[groups["core"][number], groups["first_crossbar"][number] : ends[number]] = number + 1
+    return holders
+
+
 def _prepare(program: Program, image: Image, costs: Costs, weights: np.ndarray, rounds: int) -> kernel.State:
     cores, ids = np.zeros(program.core_count, kernel.CORE), program.core_ids
     cores["id"] = np.arange(len(cores))
     cores["first"][ids] = cores["position"][ids] = program.starts[:-1]
     cores["end"][ids] = program.starts[1:]
     cores["rounds_left"] = rounds * (cores["end"] > cores["first"])
-    cores["first_group"], cores["end_group"] = program.group_starts()[:-1], program.group_starts()[1:]
+    cores["first_group"] = program.group_starts()[:-1]
     cores["input_bytes"] = cores["output_bytes"] = costs.physical
 
     groups = np.zeros(len(program.groups), kernel.ARRAY_GROUP)
@@ -119,6 +128,7 @@ def _prepare(program: Program, image: Image, costs: Costs, weights: np.ndarray, 
         instructions=np.require(program.instructions, INSTRUCTION, ["C", "W"]),
         cores=cores,
         groups=groups,
+        holders=_holders(program),
         weights=weights,
         weights_per_row=np.array([bits and costs.weights_per_row(bits) for bits in range(MAX_BITS + 1)]),
         local_memory=np.empty((len(cores), local_bytes), np.float32),

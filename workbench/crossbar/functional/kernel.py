@@ -17,7 +17,7 @@ from workbench.jit import helper, kernel
 Record = Any
 
 CORE = np.dtype(
-    [(name, "i8") for name in ("id", "first", "end", "position", "rounds_left", "first_group", "end_group")]
+    [(name, "i8") for name in ("id", "first", "end", "position", "rounds_left", "first_group")]
     + [(name, "i8") for name in ("input_bytes", "output_bytes", "filled_bytes")]
     + [("registers", "i8", REGISTER_COUNT), ("counters", "i8", REGISTER_COUNT)]
 )
@@ -34,6 +34,7 @@ class State(NamedTuple):
     instructions: np.ndarray
     cores: np.ndarray
     groups: np.ndarray
+    holders: np.ndarray  # [core, crossbar]: 1 plus the group that was last written there, or 0
     weights: np.ndarray
     weights_per_row: np.ndarray  # of one crossbar, by `mbiw`
     local_memory: np.ndarray  # [core, address]; filled with NaN only as far as it is used
@@ -80,7 +81,7 @@ def _run_core(s: State, core: Record) -> bool:
         elif opcode == Op.SYNC:
             s.cores[it.a].counters[it.b] += 1
         elif opcode == Op.WLD:
-            _write_weights(s, core, s.groups[core.first_group + it.c])
+            _write_weights(s, core, core.first_group + it.c)
         else:
             _move(s, core, it)
         moved = True
@@ -187,11 +188,12 @@ def _multiply(s: State, core: Record, it: Record) -> None:
 
 
 @helper
-def _write_weights(s: State, core: Record, group: Record) -> None:
-    for number in range(core.first_group, core.end_group):
-        other = s.groups[number]
-        if -other.crossbars < other.first_crossbar - group.first_crossbar < group.crossbars:
-            other.written = False
+def _write_weights(s: State, core: Record, number: int) -> None:
+    group, holders = s.groups[number], s.holders[core.id]
+    for crossbar in range(group.first_crossbar, group.first_crossbar + group.crossbars):
+        if holders[crossbar]:
+            s.groups[holders[crossbar] - 1].written = False
+        holders[crossbar] = number + 1
     group.written = True
 
 
