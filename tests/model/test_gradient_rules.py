@@ -18,7 +18,7 @@ CASES_AN_OPERATOR = 6  # Spread over those that ONNX has, to keep the suite quic
 
 # Their results are constants, truth values or whole numbers, or they have a test of their own.
 NO_GRADIENT = {
-    *("And", "Or", "Xor", "Not", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN"),
+    *("And", "Or", "Xor", "Not", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"),
     *("ArgMax", "ArgMin", "Ceil", "Floor", "Round", "Sign", "OneHot", "BatchNormalization"),
 }
 

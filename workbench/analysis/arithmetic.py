@@ -9,26 +9,24 @@ from workbench.analysis import families
 from workbench.analysis.shapes import attention_operands, einsum_sizes
 from workbench.analysis.sizes import Dim, product, total
 from workbench.analysis.trace import Site
+from workbench.model.operators import OPERATORS
 
 Work = tuple[Dim, Dim]  # Multiply-accumulates, and the operations besides those.
 
 # Operations for each unit and step: the biases, then the gates' functions and the arithmetic on the state.
 _CELL_FLOPS = {"RNN": 1 + 6, "GRU": 3 + 2 * 4 + 6 + 4, "LSTM": 4 + 3 * 4 + 2 * 6 + 4}
+_TANH_GELU_EXTRA_FLOPS = 9
 _RESIZE_TAPS = {"nearest": 0, "linear": 2, "bilinear": 2, "cubic": 4}
-_FIRST_IS_DATA = (*families.COPIES, *families.REDUCTIONS, *families.VIEWS, "Resize", "Upsample", "CumSum", "SequenceAt")
-# Where scales, zero points or statistics are among the inputs, the ones that are not.
-_LEARNT = {
-    "BatchNormalization": (0, 1, 2),
-    "QLinearConv": (0, 3, 8),
-    "QLinearMatMul": (0, 3),
-    "QGemm": (0, 3, 6),
-    "MatMulIntegerToFloat": (0, 1, 6),
-    "DynamicQuantizeMatMul": (0, 1, 4),
-    "RotaryEmbedding": (0,),
-    **dict.fromkeys(("QLinearAdd", "QLinearMul"), (0, 3)),
-    **dict.fromkeys(("MatMulInteger", "ConvInteger"), (0, 1)),
-    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear", "Clip"), (0,)),
-}
+_FIRST_IS_DATA = (
+    *families.COPIES,
+    *families.REDUCTIONS,
+    *families.VIEWS,
+    "Resize",
+    "Upsample",
+    "CumSum",
+    "SequenceAt",
+    "TopK",
+)
 
 
 def operands(site: Site) -> list[int]:
@@ -36,12 +34,6 @@ def operands(site: Site) -> list[int]:
     if site.operator in ("Shape", "Size", "Range", "ConstantOfShape"):
         return []
     return [0] if site.operator in _FIRST_IS_DATA else list(filter(site.has, range(len(site.inputs))))
-
-
-def can_be_learnt(site: Site, index: int) -> bool:
-    """Whether a weight at that input is a parameter."""
-    kind = site.node.op_type
-    return index in _LEARNT[kind] if kind in _LEARNT else not kind.startswith("QLinear")
 
 
 def _bias(site: Site, index: int | None) -> Dim:
@@ -104,8 +96,14 @@ def _attention(site: Site) -> Work:
     return scoring + mixing, site.elements() + scores * (3 + masked + 8 * bool(site.attribute("softcap")))
 
 
-def _gelu_flops(site: Site) -> int:
-    return 14 if site.attribute("approximate") == "tanh" else 5
+def _elementwise(site: Site) -> Work:
+    operator = OPERATORS[site.operator]
+    assert operator.flops is not None
+    return _each(operator.flops * (len(site.inputs) - 1 if operator.broadcasts else 1), site)
+
+
+def _gelu(site: Site) -> Work:
+    return 0, _elementwise(site)[1] + site.results * _TANH_GELU_EXTRA_FLOPS * (site.attribute("approximate") == "tanh")
 
 
 def _resize(site: Site) -> Work:
@@ -122,12 +120,11 @@ def _each_input(flops: int, site: Site) -> Work:
 
 
 WORK: dict[str, Callable[[Site], Work]] = {
+    **{name: _elementwise for name, operator in OPERATORS.items() if operator.flops is not None},
     **dict.fromkeys((*families.COPIES, *families.VIEWS, *families.GATHERS), partial(_each, 0)),
-    **dict.fromkeys(("Concat", "ConcatFromSequence", "ScatterND"), partial(_each, 0)),
-    **{name: partial(_each, flops) for name, flops in families.UNARY_FLOPS.items()},
+    **dict.fromkeys(("Concat", "ConcatFromSequence"), partial(_each, 0)),
     **{name: partial(_each_input, flops) for name, flops in families.REDUCTIONS.items()},
     **dict.fromkeys((*families.GLOBAL_POOLS, "ArgMax", "ArgMin"), partial(_each_input, 1)),
-    **dict.fromkeys(families.VARIADIC, lambda s: _each(len(s.inputs) - 1, s)),
     **dict.fromkeys(families.POOLS, lambda s: (0, s.results * product(s.attribute("kernel_shape")))),
     **dict.fromkeys(families.MATRIX_PRODUCTS, _matmul),
     **dict.fromkeys(families.CONVOLUTIONS, _conv),
@@ -139,9 +136,8 @@ WORK: dict[str, Callable[[Site], Work]] = {
     "ScatterElements": lambda s: (0, s.elements(2) * (s.attribute("reduction", "none") != "none")),
     "Where": partial(_each, 1),
     "Mean": lambda s: _each(len(s.inputs), s),
-    "Gelu": lambda s: _each(_gelu_flops(s), s),
-    "GeGLU": lambda s: _each(_gelu_flops(s) + 1, s),
-    "SwiGLU": partial(_each, 6),
+    **dict.fromkeys(("Gelu", "GeGLU"), _gelu),
+    "TopK": lambda s: (0, s.elements() * s.result[s.axis(-1)]),
     "BatchNormalization": partial(_each, 2),
     "LayerNormalization": partial(_each, 6),
     "com.microsoft.SkipLayerNormalization": lambda s: _each(7 + s.has(4), s),

@@ -11,15 +11,13 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from workbench.analysis import families
-from workbench.analysis.arithmetic import attention_parts, can_be_learnt, operands, recurrent_parts
+from workbench.analysis.arithmetic import attention_parts, operands, recurrent_parts
 from workbench.analysis.forward import Forward, Step, repeats_for_batch
 from workbench.analysis.kernels import Buffer, Kernel, size_bytes
 from workbench.analysis.sizes import Dim, product, total
-from workbench.model.training.recipe import Recipe
+from workbench.model.operators.table import is_quantised
+from workbench.model.training.recipe import LOSSES, OPTIMIZERS, Recipe
 from workbench.result import UnsupportedError
-
-# Each optimizer's kernel, its operations for a weight, and the numbers that it keeps for one.
-_OPTIMIZERS = {"momentum": ("ApplyMomentum", 4, 1), "sgd": ("ApplyGradientDescent", 2, 0), "adam": ("ApplyAdam", 12, 2)}
 
 _FLAT = ("Floor", "Ceil", "Round", "Sign", "OneHot")
 _PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum")
@@ -69,7 +67,7 @@ class Training:
 
     def _mark(self, step: Step) -> None:
         site = step.site
-        if "Quantize" in site.operator or "Integer" in site.operator or site.node.op_type.startswith("Q"):
+        if is_quantised(site.operator):
             raise UnsupportedError(f"{step.kernel.layer} ({site.operator}) is quantised. Train the float model.")
         if site.operator not in _FLAT and self._sources(step):
             self._learning.update(filter(self._forward.is_float, site.outputs))
@@ -77,7 +75,7 @@ class Training:
     def _sources(self, step: Step) -> list[int]:
         """The inputs that need a gradient."""
         site = step.site
-        return [at for at in operands(site) if site.inputs[at] in self._learning and can_be_learnt(site, at)]
+        return [at for at in operands(site) if site.inputs[at] in self._learning]
 
     def _without_final_softmax(self) -> list[Step]:
         """The loss takes over a softmax that ends the model."""
@@ -105,9 +103,7 @@ class Training:
             labels = [Buffer(product(size for at, size in enumerate(shape) if at != axis), 64, "input")]
         else:
             labels = [Buffer(gradient.elements, 32, "input")] if loss == "mse" else []
-        operator, flops = {"cross_entropy": ("SoftmaxCrossEntropy", 3), "mse": ("MeanSquaredError", 4)}.get(
-            loss, ("ReduceMean", 1)
-        )
+        operator, flops = LOSSES[loss]
         kernel = self._add("loss", "loss", operator, [self._forward.buffers[name], *labels])
         kernel.brings, kernel.writes, kernel.flops = labels, [value, gradient], flops * gradient.elements
         self._receive(name, gradient, "loss")
@@ -219,10 +215,10 @@ class Training:
                 kernel.flops = 2 * part.rows.elements
                 kernel.traffic_bytes = size_bytes(part.indices) + 3 * part.rows.size_bytes
         elif (gradient := self._gradient(name, layer)) and optimizer:
-            weight, (operator, flops, slots) = self._forward.buffers[name], _OPTIMIZERS[optimizer]
-            state = [Buffer(weight.elements, 32, "resident") for _ in range(slots)]
-            kernel = self._add(layer, "update", operator, [weight, gradient, *state])
-            kernel.brings, kernel.flops = state, flops * weight.elements
+            weight, update = self._forward.buffers[name], OPTIMIZERS[optimizer]
+            state = [Buffer(weight.elements, 32, "resident") for _ in range(update.states)]
+            kernel = self._add(layer, "update", update.kernel, [weight, gradient, *state])
+            kernel.brings, kernel.flops = state, update.flops * weight.elements
             kernel.traffic_bytes = size_bytes(kernel.reads) + weight.size_bytes
         elif gradient:
             self.results.append(gradient)

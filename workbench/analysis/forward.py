@@ -9,12 +9,12 @@ import onnx
 from onnx import TensorProto
 
 from workbench.analysis import families
-from workbench.analysis.arithmetic import WORK, attention_parts, can_be_learnt, operands, recurrent_parts
+from workbench.analysis.arithmetic import WORK, attention_parts, operands, recurrent_parts
 from workbench.analysis.kernels import Buffer, Kernel, size_bytes
 from workbench.analysis.sizes import Dim, product
 from workbench.analysis.trace import Site, Trace
 from workbench.model.operators.table import FLOAT_TYPES
-from workbench.model.parameters import learnt_weights
+from workbench.model.parameters import all_parameters
 from workbench.model.source import Source
 from workbench.result import UnsupportedError
 
@@ -41,7 +41,7 @@ class Forward:
         self.steps: list[Step] = []
         self.outputs = [value.name for value in source.proto.graph.output]
         self._weights, self._tensors = source.weights, trace.lowering.tensors
-        self._learnt_floats = learnt_weights(source, trace.lowering)
+        self._owners = all_parameters(source, trace.lowering)
         sites = [Site(trace, node) for node in nodes]
         self._makers = {name: site for site in sites for name in site.outputs}
         self._wanted = {*self.outputs, *(name for site in sites for name in site.inputs)} - {""}
@@ -84,35 +84,38 @@ class Forward:
         self.buffers[name] = buffer
         return buffer
 
-    def _bring(self, name: str, layer: str, learnt: bool, dequantized: bool = False) -> None:
-        """Find the buffers behind a constant, and in training the kernels that make it from parameters."""
-        if name in self.buffers:
-            return
+    def _bring_operands(self, site: Site, layer: str) -> None:
+        """Find the buffers behind a node's constants, and in training the kernels that make them from parameters."""
+        pending = [(site.inputs[index], False) for index in reversed(operands(site))]
+        while pending:
+            name, is_ready = pending.pop()
+            if name in self.buffers:
+                continue
+            if not (maker := self._makers.get(name)):
+                self._bring_leaf(name, layer)
+                continue
+            sources = [
+                maker.inputs[index] for index in ([0] if maker.operator in families.GATHERS else operands(maker))
+            ]
+            if is_ready:
+                self._bring_result(name, maker, sources, layer)
+            else:
+                pending += [(name, True), *((source, False) for source in reversed(sources))]
+
+    def _bring_leaf(self, name: str, layer: str) -> None:
+        weight = self._weights.get(name)
         if name in self.trace.lowering.inputs:
             self._brought.append(self._activation(name, "input"))
-        elif name in self._weights:
-            weight = self._weights[name]
-            learnt = learnt and (name in self._learnt_floats or not self.is_float(name))
-            # onnxruntime's quantiser keeps a weight's scales beside it, and applies them with a plain product.
-            learnt &= f"{name.removesuffix('_scale')}_quantized" not in self._weights
-            is_stored = bool(weight.shape) and (weight.element_type in _WEIGHT_TYPES or dequantized)
-            is_stored |= name in self._learnt_floats
-            self._activation(name, "resident" if is_stored else "derived", learnt and is_stored)
-            if is_stored:
-                self._brought.append(self.buffers[name])
-                self._stored.add(name)
-            if learnt and is_stored:
+        elif name in self._owners or (weight and weight.shape and weight.element_type in _WEIGHT_TYPES):
+            self._brought.append(self._activation(name, "resident", name in self._owners))
+            self._stored.add(name)
+            if name in self._owners:
                 self._learnt.add(name)
                 self.parameters[name] = layer
-        elif site := self._makers.get(name):
-            self._bring_result(name, site, layer, learnt)
         else:
             self._activation(name, "derived")
 
-    def _bring_result(self, name: str, site: Site, layer: str, learnt: bool) -> None:
-        indices = [0] if site.operator in families.GATHERS else operands(site)
-        self._bring_operands(site, indices, layer, learnt)
-        sources = [site.inputs[index] for index in indices]
+    def _bring_result(self, name: str, site: Site, sources: Sequence[str], layer: str) -> None:
         for group in (self._stored, self._learnt):
             if not group.isdisjoint(sources):
                 group.update(site.outputs)
@@ -121,16 +124,11 @@ class Forward:
         else:
             self._activation(name, "derived")
 
-    def _bring_operands(self, site: Site, indices: Sequence[int], layer: str, learnt: bool = True) -> None:
-        for index in indices:
-            is_learnt = learnt and can_be_learnt(site, index)
-            self._bring(site.inputs[index], layer, is_learnt, is_learnt and site.node.op_type.startswith(("Q", "Deq")))
-
     def _add(self, site: Site, layer: str) -> None:
         if site.operator not in WORK:
             raise UnsupportedError(f"{layer} ({site.operator}) has no rule by which to count it.")
         indices = operands(site)
-        self._bring_operands(site, indices, layer)
+        self._bring_operands(site, layer)
         kernel = Kernel(layer, "forward", site.operator)
         saved: list[Buffer] = []
         if repeats_for_batch(site):

@@ -13,6 +13,7 @@ from workbench.analysis.sizes import Dim, Shape, Size, bounds, ceil_divide, maxi
 from workbench.analysis.trace import MAX_TRACKED_ELEMENTS, Site, Trace, Untracked
 from workbench.analysis.values import VALUES, fixed
 from workbench.model.dimensions import MAX_DIMENSION
+from workbench.model.operators import OPERATORS
 from workbench.model.operators.products import subscripts
 from workbench.result import UnsupportedError
 
@@ -55,6 +56,19 @@ def follow(trace: Trace, node: onnx.NodeProto) -> None:
 
 def _with(shape: Shape, axis: int, *sizes: Dim) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def _elementwise(site: Site) -> Shape:
+    return site.broadcast(*site.all_shapes()) if OPERATORS[site.operator].broadcasts else site[0]
+
+
+def _top_k(site: Site) -> list[Shape]:
+    axis = site.axis(-1)
+    count = fixed(site.result[axis])
+    if site.trace.varies(site.inputs[1:]):
+        raise Untracked
+    site.require(site[0][axis] - count, "there are too few elements to pick from")
+    return [_with(site[0], axis, count)] * 2
 
 
 def _reshape(site: Site) -> Shape:
@@ -313,8 +327,8 @@ def _attention(site: Site) -> list[Shape]:
 
 
 SHAPES: dict[str, Rule] = {
-    **dict.fromkeys(families.SAME_SHAPE, lambda s: s[0]),
-    **dict.fromkeys(families.BROADCASTING, lambda s: s.broadcast(*s.all_shapes())),
+    **{name: _elementwise for name, operator in OPERATORS.items() if operator.flops is not None},
+    **dict.fromkeys(("LRN", "ScatterElements"), lambda s: s[0]),
     **dict.fromkeys(families.REDUCTIONS, _reduce),
     **dict.fromkeys(families.MATRIX_PRODUCTS, _matmul),
     **dict.fromkeys(families.CONVOLUTIONS, _conv),
@@ -332,6 +346,7 @@ SHAPES: dict[str, Rule] = {
     "Shape": lambda s: (len(s[0][s.attribute("start", 0) : s.attribute("end")]),),
     "Size": lambda s: (),
     "ConstantOfShape": lambda s: tuple(s.numbers("shape", 0)),
+    "TopK": _top_k,
     "Range": _range,
     "Reshape": _reshape,
     "Flatten": lambda s: (product(s[0][: s.attribute("axis", 1)]), product(s[0][s.attribute("axis", 1) :])),

@@ -11,9 +11,9 @@ import numpy as np
 import onnx
 
 from workbench.analysis.sizes import Dim, Shape, Size, bounds, maximum, product, sample
-from workbench.model.emitter import values_of
+from workbench.model.constants import values_of
 from workbench.model.lowering import Lowering
-from workbench.model.operators.table import operator_name
+from workbench.model.operators.table import attribute_value, operator_name
 from workbench.result import UnsupportedError
 
 MAX_TRACKED_ELEMENTS = 64
@@ -74,8 +74,7 @@ class Trace:
             return
         if self.varies(node.input):
             raise UnsupportedError(f"The branch that {node.name} (If) takes depends on a free dimension. Bind it.")
-        taken = values_of(self.lowering.tensors[node.input[0]]).any()
-        branch = onnx.helper.get_node_attr_value(node, "then_branch" if taken else "else_branch")
+        branch = self.lowering.taken_branch(node)
         for inner in branch.node:
             yield from self.branch_of(inner)
         for value, name in zip(branch.output, node.output, strict=True):
@@ -112,11 +111,7 @@ class Site:
         return product(self.result)
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        for attribute in self.node.attribute:
-            if attribute.name == name:
-                value = onnx.helper.get_attribute_value(attribute)
-                return value.decode() if isinstance(value, bytes) else value
-        return default
+        return next((attribute_value(given) for given in self.node.attribute if given.name == name), default)
 
     def axis(self, default: int = 0, index: int = 0) -> int:
         return self.attribute("axis", default) % len(self[index])

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any, Literal
 
 import numpy as np
 
 from workbench.model import idioms
+from workbench.model.constants import computed
 from workbench.model.interpreter import compute_operation
 from workbench.model.moves import Concat, Expand, Pad, Reshape, Slice, Take, Transpose
 from workbench.model.primitives import (
@@ -26,29 +26,16 @@ from workbench.model.primitives import (
     Pool,
     Recurrence,
     Reduce,
+    Shape,
     Tensor,
     Window,
 )
 from workbench.result import InputError, UnsupportedError
 
 Operand = Tensor | np.ndarray | float
-Shape = tuple[int, ...]
 
-_CACHED_ELEMENTS = 4096  # Shapes and scalars are read again and again; weights must not stay in memory.
 _CHANNELS_LAST = (0, 2, 3, 1)
 _NEUTRAL = {"add": 0.0, "sub": 0.0, "mul": 1.0, "div": 1.0, "pow": 1.0, "max": -math.inf, "min": math.inf}
-
-
-def lazy(name: str, shape: Sequence[int], make: Callable[[], np.ndarray]) -> Tensor:
-    """A constant that `make` computes on demand."""
-    return Tensor(name, tuple(shape), cache(make) if math.prod(shape) <= _CACHED_ELEMENTS else make)
-
-
-def values_of(tensor: Tensor) -> np.ndarray:
-    """A constant's numbers, with narrow integers widened so that arithmetic on them cannot wrap."""
-    assert tensor.load
-    values = np.asarray(tensor.load())
-    return values.astype(np.int32) if values.dtype.kind in "biu" and values.itemsize < 4 else values
 
 
 class Emitter:
@@ -80,7 +67,7 @@ class Emitter:
 
     def derive(self, shape: Sequence[int], function: Callable[..., np.ndarray], *constants: Tensor) -> Tensor:
         """A constant that is any function of other constants."""
-        return lazy(self.tensor(()).name, shape, lambda: np.asarray(function(*map(values_of, constants))))
+        return computed(self.tensor(()).name, shape, function, *constants)
 
     def emit(self, kind: type[Operation], inputs: Sequence[Tensor], shape: Sequence[int], *fields: Any) -> Tensor:
         key = (kind, tuple(inputs), tuple(shape), fields)
@@ -279,7 +266,7 @@ class Emitter:
             worst = indices.max() if indices.max() >= x.shape[axis] else indices.min()
             raise InputError(f"index {worst} is outside an axis of {x.shape[axis]} entries")
         shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-        if np.array_equal(indices.ravel(), np.arange(x.shape[axis])):
+        if indices.size == x.shape[axis] and np.array_equal(indices.ravel(), np.arange(indices.size)):
             return self.reshape(x, shape)
         return self.move([x], shape, Take(axis, indices))
 

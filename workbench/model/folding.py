@@ -5,19 +5,22 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
-from workbench.model.emitter import lazy, values_of
+from workbench.model.constants import computed
 from workbench.model.interpreter import FUNCTIONS, tensors_read, tensors_written
 from workbench.model.primitives import Conv, Elementwise, MatMul, Move, Operation, Recurrence, Tensor
 
 Step = Operation | Recurrence
+AnyStep = TypeVar("AnyStep", bound=Step)
 
 _MAX_FOLLOWED_ELEMENTS = 2**26
 
 
-def needed(steps: Sequence[Step], outputs: Iterable[Tensor]) -> list[Step]:
+def needed(steps: Sequence[AnyStep], outputs: Iterable[Tensor]) -> list[AnyStep]:
     """The steps that the outputs depend on."""
     wanted = set(outputs)
     kept = []
@@ -85,19 +88,15 @@ def _per_channel(layer: Conv | MatMul, moves: Sequence[Move], reader: Elementwis
         order = np.arange(count) % constant.size
     else:
         return None
-    return lazy(constant.name, (count,), lambda: values_of(constant).ravel()[order].astype(np.float32))
+    return computed(constant.name, (count,), lambda values: values.ravel()[order].astype(np.float32), constant)
 
 
 def _absorb(layer: Conv | MatMul, function: str, vector: Tensor) -> Conv | MatMul:
     x, weight, *bias = layer.inputs
     if function == "mul":
         shape = (-1, 1, 1, 1) if isinstance(layer, Conv) else (-1,)
-        unscaled = weight
-        weight = lazy(weight.name, weight.shape, lambda: values_of(unscaled) * values_of(vector).reshape(shape))
+        weight = computed(weight.name, weight.shape, lambda old, scale: old * scale.reshape(shape), weight, vector)
         if not bias:
             return replace(layer, inputs=(x, weight))
-
-    def new_bias() -> np.ndarray:
-        return FUNCTIONS[function](values_of(bias[0]) if bias else np.float32(0), values_of(vector))
-
-    return replace(layer, inputs=(x, weight, lazy(f"{layer.layer}:bias", vector.shape, new_bias)))
+    apply = FUNCTIONS[function] if bias else partial(FUNCTIONS[function], np.float32(0))
+    return replace(layer, inputs=(x, weight, computed(f"{layer.layer}:bias", vector.shape, apply, *bias, vector)))

@@ -13,12 +13,11 @@ from google.protobuf.message import DecodeError
 from workbench.model import weightless
 from workbench.model.lowering import MAX_TENSOR_ELEMENTS
 from workbench.model.operators.table import FLOAT_TYPES
-from workbench.model.source import Source, live_nodes, names_read, subgraphs
+from workbench.model.source import MAX_NODES, Source, live_nodes, names_used, subgraphs
 from workbench.model.weights import AbsentWeight, ExternalWeight, FilledWeight, StoredWeight, Weight
 from workbench.result import InputError, WorkbenchWarning
 
 MAX_FILE_BYTES = 2**31 - 1  # Protobuf's own limit.
-MAX_NODES = 500_000
 
 _FOREIGN_HEADERS = {
     b"PK\x03\x04": "a zip archive, such as a PyTorch or Keras checkpoint. Load it in its framework and pass the model",
@@ -67,7 +66,7 @@ def _read(proto: onnx.ModelProto, path: Path | None) -> Source:
     inputs = [value for value in graph.input if value.name not in stored]
     dropped = weightless.dropped_initializers(graph)
     nodes = live_nodes(graph, {*stored, *dropped, *(value.name for value in inputs)})
-    used = {*(name for node in nodes for name in names_read(node)), *(value.name for value in graph.output)}
+    used = names_used(nodes, graph)
     weights = {name: _weight(tensor, path) for name, tensor in stored.items() if name in used}
     if missing := {_location(stored[name]) for name, weight in weights.items() if isinstance(weight, AbsentWeight)}:
         message = f"The weight file {min(missing)!r} is not beside the model, which can be costed but not verified."
@@ -120,7 +119,7 @@ def _hoist_weights(graph: onnx.GraphProto, weights: dict[str, Weight]) -> None:
     for index in reversed(range(len(graph.node))):
         if graph.node[index].output[0] in weights:
             del graph.node[index]
-    used = {*(name for node in graph.node for name in names_read(node)), *(value.name for value in graph.output)}
+    used = names_used(graph.node, graph)
     for name in weights.keys() - used:
         del weights[name]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +12,12 @@ import onnx
 from onnx import TensorProto
 
 from workbench.model import folding
-from workbench.model.emitter import Emitter, Shape, lazy, values_of
+from workbench.model.constants import MAX_KNOWN_ELEMENTS, known_values, stored, values_of
+from workbench.model.emitter import Emitter
 from workbench.model.operators import OPERATORS
 from workbench.model.operators.table import INTEGER_RANGES, Node, check_element_type, operator_name, real_values
-from workbench.model.primitives import Graph, Tensor
-from workbench.model.source import Source, names_read
+from workbench.model.primitives import Graph, Shape, Tensor
+from workbench.model.source import Source, names_used
 from workbench.model.weights import AbsentWeight, StoredWeight, Weight
 from workbench.result import InputError, UnsupportedError, WorkbenchError
 
@@ -55,11 +56,14 @@ class Lowering:
     def start(cls, source: Source, input_shapes: Mapping[str, Shape]) -> Lowering:
         """A walk with the inputs and weights in place and no node lowered."""
         lowering = cls(source.opset, TensorProto.FLOAT16 in source.element_types)
-        for value in source.proto.graph.input:
-            lowering.add_input(value.name, input_shapes[value.name], value.type.tensor_type.elem_type)
-        for name, weight in source.weights.items():
-            lowering.add_weight(name, weight)
+        lowering.add_leaves(source, input_shapes)
         return lowering
+
+    def add_leaves(self, source: Source, input_shapes: Mapping[str, Shape]) -> None:
+        for value in source.proto.graph.input:
+            self.add_input(value.name, input_shapes[value.name], value.type.tensor_type.elem_type)
+        for name, weight in source.weights.items():
+            self.add_weight(name, weight)
 
     def add_input(self, name: str, shape: Shape, element_type: int) -> None:
         empty = np.zeros(shape, np.float32) if 0 in shape else None
@@ -68,14 +72,14 @@ class Lowering:
         self.types[name] = element_type
 
     def add_weight(self, name: str, weight: Weight) -> None:
-        self.tensors[name] = lazy(name, weight.shape, lambda: real_values(weight.load()))
+        self.tensors[name] = stored(name, weight.shape, lambda: real_values(weight.load()))
         self.types[name] = weight.element_type
         if isinstance(weight, AbsentWeight):
             self._made_up.add(name)
 
-    def add_nodes(self, nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> None:
-        wanted = {*outputs, *(name for node in nodes for name in names_read(node))}
-        for node in nodes:
+    def add_graph(self, graph: onnx.GraphProto) -> None:
+        wanted = names_used(graph.node, graph)
+        for node in graph.node:
             self.add_node(node, wanted)
 
     def add_node(self, proto: onnx.NodeProto, wanted: set[str] | None = None) -> None:
@@ -92,7 +96,11 @@ class Lowering:
                 raise UnsupportedError()
         except UnsupportedError as error:
             self.refusals.append(f"{layer} ({operator}: {error})" if str(error) else f"{layer} ({operator})")
-        except (ValueError, IndexError, TypeError, ZeroDivisionError, AttributeError) as error:
+        except MemoryError:
+            raise InputError(
+                f"node {layer} ({operator}) does not fit in memory; use a smaller batch or input"
+            ) from None
+        except (ValueError, IndexError, TypeError, ArithmeticError, AttributeError) as error:
             # Rules take a node's attributes and shapes on trust, so a malformed node can fail in any of these ways.
             cause = str(error) if isinstance(error, WorkbenchError) else f"it is malformed ({error})"
             raise InputError(f"node {layer} ({operator}): {cause}") from error
@@ -109,6 +117,10 @@ class Lowering:
             raise UnsupportedError("An output is a sequence of tensors. Export the model with a tensor for each.")
         steps = folding.needed(self.emitter.operations, outputs.values())
         return Graph(dict(self.inputs), outputs, tuple(folding.fold_into_weights(steps, outputs.values())))
+
+    def taken_branch(self, node: onnx.NodeProto) -> onnx.GraphProto:
+        holds = known_values(self.tensors[node.input[0]], "a condition").any()
+        return onnx.helper.get_node_attr_value(node, "then_branch" if holds else "else_branch")
 
     def _layer_name(self, proto: onnx.NodeProto) -> str:
         stem = proto.name.strip("/") or proto.op_type.lower()
@@ -179,6 +191,8 @@ class Lowering:
         to_dtype = onnx.helper.tensor_dtype_to_np_dtype
         try:
             feeds = {name: values_of(self.tensors[name]).astype(to_dtype(self.types[name])) for name in names}
+            if _result_elements(proto, self.opset, feeds) > MAX_KNOWN_ELEMENTS:
+                return None
             arrays: Any = ReferenceEvaluator(proto, opsets={"": self.opset}).run(None, feeds)
             types: list[int] = [onnx.helper.np_dtype_to_tensor_dtype(array.dtype) for array in arrays]
             return [self.emitter.constant(real_values(array)) for array in arrays], types
@@ -186,16 +200,21 @@ class Lowering:
             return None
 
     def _take_branch(self, proto: onnx.NodeProto) -> None:
-        condition = self.tensors[proto.input[0]]
-        if not condition.is_constant:
-            raise UnsupportedError("a condition known only at run time")
-        branch = onnx.helper.get_node_attr_value(proto, "then_branch" if values_of(condition).any() else "else_branch")
+        branch = self.taken_branch(proto)
         for tensor in branch.initializer:
             self.add_weight(tensor.name, StoredWeight.of(onnx.numpy_helper.to_array(tensor)))
-        self.add_nodes(branch.node, [value.name for value in branch.output])
+        self.add_graph(branch)
         for name, value in zip(proto.output, branch.output, strict=True):
             if value.name in self.tensors:
                 self.tensors[name], self.types[name] = self.tensors[value.name], self.types[value.name]
+
+
+def _result_elements(node: onnx.NodeProto, opset: int, feeds: Mapping[str, np.ndarray]) -> int:
+    """By ONNX's shape inference. A size that it cannot tell follows from the inputs' own, and counts as 1."""
+    data = {name: onnx.numpy_helper.from_array(array, name) for name, array in feeds.items()}
+    types = {name: onnx.helper.make_tensor_type_proto(x.data_type, x.dims) for name, x in data.items()}
+    results = onnx.shape_inference.infer_node_outputs(onnx.defs.get_schema(node.op_type, opset), node, types, data)
+    return sum(math.prod(dim.dim_value or 1 for dim in result.tensor_type.shape.dim) for result in results.values())
 
 
 def _as_integers(values: np.ndarray) -> np.ndarray:

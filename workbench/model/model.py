@@ -170,7 +170,9 @@ class Model:
         import pandas as pd
 
         self.primitives()
-        counts = parameters.count_by_layer(self._source, self._lowering)
+        counts: Counter[str] = Counter()
+        for name, owner in parameters.all_parameters(self._source, self._lowering).items():
+            counts[owner] += self._lowering.tensors[name].size
         rows = [
             (layer.name, layer.operator, layer.output_shape, counts[layer.name], layer.macs)
             for layer in self._lowering.layers
@@ -284,10 +286,9 @@ class Model:
         return self._lowering.graph(value.name for value in self._source.proto.graph.output)
 
     def _lower(self) -> Lowering:
-        graph = self._source.proto.graph
         lowering = Lowering.start(self._source, self._input_shapes)
         try:
-            lowering.add_nodes(graph.node, [value.name for value in graph.output])
+            lowering.add_graph(self._source.proto.graph)
         except InputError as error:
             sizes = ", ".join(f"{name}={size}" for name, size in {"batch": self.batch, **self.dims}.items())
             raise InputError(f"{self.name} is not valid with {sizes}: {error}.") from error

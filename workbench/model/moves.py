@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-Shape = tuple[int, ...]
+from workbench.model.primitives import Shape
 
 
 @dataclass(frozen=True)

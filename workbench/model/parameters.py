@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 import re
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -16,6 +14,7 @@ from workbench.model.lowering import Lowering
 from workbench.model.operators.table import FLOAT_TYPES
 from workbench.model.source import Source
 from workbench.model.weights import StoredWeight, Weight
+from workbench.options import suggestion
 from workbench.result import InputError
 
 Choice = TypeVar("Choice")
@@ -68,8 +67,8 @@ def learnt_weights(source: Source, lowering: Lowering) -> dict[str, str]:
     return owners
 
 
-def count_by_layer(source: Source, lowering: Lowering) -> Counter[str]:
-    """How many parameters each layer is the first to use: the learnt weights, and those stored as integers."""
+def all_parameters(source: Source, lowering: Lowering) -> dict[str, str]:
+    """The learnt weights and those stored as integers, each with the first layer that uses it."""
     owners = learnt_weights(source, lowering)
     makers = {name: node for node in source.proto.graph.node for name in node.output}
     seen: set[str] = set()
@@ -94,12 +93,9 @@ def count_by_layer(source: Source, lowering: Lowering) -> Counter[str]:
                     is_number = is_quantised or weight.element_type in (onnx.TensorProto.INT8, onnx.TensorProto.UINT8)
                     if is_number and weight.element_type not in FLOAT_TYPES:
                         owners.setdefault(name, layer.name)
-    counts: Counter[str] = Counter()
-    for name, owner in owners.items():
-        # onnxruntime's quantiser keeps a weight's scales beside it, and applies them with a plain product.
-        if f"{name.removesuffix('_scale')}_quantized" not in source.weights:
-            counts[owner] += math.prod(source.weights[name].shape)
-    return counts
+    # onnxruntime's quantiser keeps a weight's scales beside it, and applies them with a plain product.
+    quantised = {name.removesuffix("_quantized") for name in source.weights if name.endswith("_quantized")}
+    return {name: layer for name, layer in owners.items() if name.removesuffix("_scale") not in quantised}
 
 
 def layer_weights(source: Source, lowering: Lowering) -> dict[str, list[str]]:
@@ -155,9 +151,8 @@ def finite_array(given: Any, what: str) -> np.ndarray:
 
 def choose(name: str, choices: Mapping[str, Choice], what: str) -> Choice:
     if name not in choices:
-        nearest = difflib.get_close_matches(str(name), choices, n=1)
-        hint = f"Did you mean {nearest[0]!r}?" if nearest else f"There are: {', '.join(list(choices)[:10]) or 'none'}."
-        raise InputError(f"{name!r} is not a {what}. {hint}")
+        hint = suggestion(name, choices) or f" There are: {', '.join(list(choices)[:10]) or 'none'}."
+        raise InputError(f"{name!r} is not a {what}.{hint}")
     return choices[name]
 
 

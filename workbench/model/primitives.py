@@ -13,6 +13,8 @@ from typing import Literal
 
 import numpy as np
 
+Shape = tuple[int, ...]
+
 UNARY_FUNCTIONS = (
     "relu", "tanh", "sigmoid", "exp", "log", "sqrt", "rsqrt", "erf", "gelu", "gelu_tanh", "softplus",
     "abs", "sign", "round", "floor", "sin", "cos",
@@ -26,7 +28,7 @@ class Tensor:
     """A value in the graph, compared by identity. A constant has `load`, which makes its numbers on demand."""
 
     name: str
-    shape: tuple[int, ...]
+    shape: Shape
     load: Callable[[], np.ndarray] | None = None
 
     @property

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
+from workbench.model.constants import values_of
 from workbench.model.dimensions import RECURRENT, Shapes
-from workbench.model.emitter import Shape, values_of
 from workbench.model.lowering import Lowering
-from workbench.model.primitives import Reduce
+from workbench.model.primitives import Reduce, Shape
 from workbench.model.source import Source
 from workbench.model.weights import StoredWeight
 from workbench.result import InputError
@@ -53,7 +53,7 @@ class _Rewriter:
         self.proto.CopyFrom(source.proto)
         self.proto.graph.ClearField("node")
         self._before, self._after = Lowering.start(source, shapes), Lowering.start(source, self.shapes)
-        self._before.add_nodes(source.proto.graph.node, [value.name for value in source.proto.graph.output])
+        self._before.add_graph(source.proto.graph)
         self._before.check_supported()
 
     def rewrite(self, original: onnx.NodeProto) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from workbench.model.emitter import values_of
+from workbench.model.constants import values_of
 from workbench.model.operators.table import FLOAT_TYPES, INTEGER_RANGES
 from workbench.model.primitives import Elementwise, Graph, Lookup, Move, Tensor
 from workbench.result import UnsupportedError

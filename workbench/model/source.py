@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,6 +13,8 @@ import onnx
 
 from workbench.model.weights import AbsentWeight, Weight
 from workbench.result import InputError
+
+MAX_NODES = 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,11 @@ def names_read(node: onnx.NodeProto) -> list[str]:
         used = [*(name for inner in graph.node for name in names_read(inner)), *(value.name for value in graph.output)]
         names += [name for name in used if name not in own]
     return names
+
+
+def names_used(nodes: Iterable[onnx.NodeProto], graph: onnx.GraphProto) -> set[str]:
+    """What the nodes read, and the graph's outputs."""
+    return {*(name for node in nodes for name in names_read(node)), *(value.name for value in graph.output)}
 
 
 def live_nodes(graph: onnx.GraphProto, given: set[str]) -> list[onnx.NodeProto]:

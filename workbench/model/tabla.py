@@ -13,7 +13,8 @@ import onnx
 
 from workbench.files import write_whole
 from workbench.model import parameters
-from workbench.model.emitter import broadcast, values_of
+from workbench.model.constants import values_of
+from workbench.model.emitter import broadcast
 from workbench.model.folding import needed
 from workbench.model.lowering import Lowering
 from workbench.model.model import Model
@@ -57,7 +58,7 @@ def dataflow(model: Model) -> list[dict[str, Any]]:
     variables = {name: Tensor(name, weight.shape) for name, weight in source.weights.items() if name in stored}
     lowering.tensors |= variables
     lowering.emitter.unrolls = True
-    lowering.add_nodes(source.proto.graph.node, [value.name for value in source.proto.graph.output])
+    lowering.add_graph(source.proto.graph)
     lowering.check_supported()
     outputs = {value.name: lowering.tensors[value.name] for value in source.proto.graph.output}
     operations = needed(lowering.emitter.operations, outputs.values())

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from workbench.model.operators.table import FLOAT_TYPES
-from workbench.model.source import names_read
+from workbench.model.source import names_used
 from workbench.model.weights import ABSENT, AbsentWeight, StoredWeight, Weight
 from workbench.result import InputError, WorkbenchWarning
 
@@ -149,7 +149,7 @@ def restore_shapes(graph: onnx.GraphProto, weights: dict[str, Weight], shapes: S
 
 def leave_training_mode(graph: onnx.GraphProto) -> None:
     """Such files are often exported in training mode, to keep batch norm apart. What is costed is inference."""
-    used = {*(name for node in graph.node for name in names_read(node)), *(value.name for value in graph.output)}
+    used = names_used(graph.node, graph)
     changed = False
     for node in graph.node:
         if node.op_type == "Dropout":

@@ -42,6 +42,21 @@ def _shrink(e: Emitter, x: Tensor, node: Node) -> Tensor:
     return e.binary("mask", shifted, e.binary("less", node.attribute("lambd", 0.5), e.unary("abs", x)))
 
 
+def _clip(e: Emitter, x: Tensor, node: Node) -> Tensor:
+    low, high = (
+        node.optional(1) or node.attribute("min", -math.inf),
+        node.optional(2) or node.attribute("max", math.inf),
+    )
+    return e.clip(x, low, high)
+
+
+def _is_infinite(e: Emitter, x: Tensor, node: Node) -> Tensor:
+    wanted = [
+        end for name, end in (("positive", math.inf), ("negative", -math.inf)) if node.attribute(f"detect_{name}", 1)
+    ]
+    return reduce(e.add, [e.binary("equal", x, end) for end in wanted] or [e.binary("less", x, -math.inf)])
+
+
 def _swish(e: Emitter, x: Tensor, rate: float) -> Tensor:
     return e.mul(x, e.unary("sigmoid", e.mul(x, rate)))
 
@@ -52,54 +67,55 @@ def _hyperbolic(e: Emitter, x: Tensor, function: str) -> Tensor:
 
 Formula = Callable[[Emitter, Tensor, Node], Tensor]
 
-_ACTIVATIONS: dict[str, Formula] = {
-    "Relu": lambda e, x, n: e.unary("relu", x),
-    "Sigmoid": lambda e, x, n: e.unary("sigmoid", x),
-    "Tanh": lambda e, x, n: e.unary("tanh", x),
-    "Softplus": lambda e, x, n: e.unary("softplus", x),
-    "Gelu": _gelu,
-    "com.microsoft.Gelu": _gelu,
-    "com.microsoft.BiasGelu": lambda e, x, n: e.unary("gelu", e.add(x, n[1])),
-    "com.microsoft.FastGelu": lambda e, x, n: e.unary("gelu_tanh", e.add(x, n.optional(1) or 0.0)),
-    "com.microsoft.QuickGelu": lambda e, x, n: _swish(e, x, n.attribute("alpha", 1.702)),
-    "LeakyRelu": lambda e, x, n: leaky_relu(e, x, n.attribute("alpha", 0.01)),
-    "PRelu": lambda e, x, n: leaky_relu(e, x, n[1]),
-    "Elu": lambda e, x, n: _elu(e, x, n.attribute("alpha", 1.0)),
-    "Celu": lambda e, x, n: _elu(e, x, n.attribute("alpha", 1.0), 1 / n.attribute("alpha", 1.0)),
-    "Selu": lambda e, x, n: e.mul(_elu(e, x, n.attribute("alpha", 1.67326319)), n.attribute("gamma", 1.05070102)),
-    "HardSigmoid": lambda e, x, n: hard_sigmoid(e, x, n.attribute("alpha", 0.2), n.attribute("beta", 0.5)),
-    "HardSwish": lambda e, x, n: e.mul(x, hard_sigmoid(e, x, 1 / 6, 0.5)),
-    "Swish": lambda e, x, n: _swish(e, x, n.attribute("alpha", 1.0)),
-    "SwiGLU": lambda e, x, n: e.mul(_swish(e, x, n.attribute("alpha", 1.0)), n[1]),
-    "GeGLU": lambda e, x, n: e.mul(_gelu(e, x, n), n[1]),
-    "Mish": lambda e, x, n: e.mul(x, e.unary("tanh", e.unary("softplus", x))),
-    "Softsign": lambda e, x, n: e.div(x, e.add(e.unary("abs", x), 1.0)),
-    "ThresholdedRelu": lambda e, x, n: e.binary("mask", x, e.binary("less", n.attribute("alpha", 1.0), x)),
-    "Shrink": _shrink,
-    "Clip": lambda e, x, n: e.clip(
-        x, n.optional(1) or n.attribute("min", -math.inf), n.optional(2) or n.attribute("max", math.inf)
-    ),
+# Each one's operations for an element, and its formula.
+_ACTIVATIONS: dict[str, tuple[int, Formula]] = {
+    "Relu": (1, lambda e, x, n: e.unary("relu", x)),
+    "Sigmoid": (4, lambda e, x, n: e.unary("sigmoid", x)),
+    "Tanh": (6, lambda e, x, n: e.unary("tanh", x)),
+    "Softplus": (3, lambda e, x, n: e.unary("softplus", x)),
+    "Gelu": (5, _gelu),
+    "com.microsoft.Gelu": (5, _gelu),
+    "com.microsoft.BiasGelu": (6, lambda e, x, n: e.unary("gelu", e.add(x, n[1]))),
+    "com.microsoft.FastGelu": (14, lambda e, x, n: e.unary("gelu_tanh", e.add(x, n.optional(1) or 0.0))),
+    "com.microsoft.QuickGelu": (6, lambda e, x, n: _swish(e, x, n.attribute("alpha", 1.702))),
+    "LeakyRelu": (2, lambda e, x, n: leaky_relu(e, x, n.attribute("alpha", 0.01))),
+    "PRelu": (2, lambda e, x, n: leaky_relu(e, x, n[1])),
+    "Elu": (4, lambda e, x, n: _elu(e, x, n.attribute("alpha", 1.0))),
+    "Celu": (5, lambda e, x, n: _elu(e, x, n.attribute("alpha", 1.0), 1 / n.attribute("alpha", 1.0))),
+    "Selu": (5, lambda e, x, n: e.mul(_elu(e, x, n.attribute("alpha", 1.67326319)), n.attribute("gamma", 1.05070102))),
+    "HardSigmoid": (4, lambda e, x, n: hard_sigmoid(e, x, n.attribute("alpha", 0.2), n.attribute("beta", 0.5))),
+    "HardSwish": (5, lambda e, x, n: e.mul(x, hard_sigmoid(e, x, 1 / 6, 0.5))),
+    "Swish": (5, lambda e, x, n: _swish(e, x, n.attribute("alpha", 1.0))),
+    "SwiGLU": (6, lambda e, x, n: e.mul(_swish(e, x, n.attribute("alpha", 1.0)), n[1])),
+    "GeGLU": (6, lambda e, x, n: e.mul(_gelu(e, x, n), n[1])),
+    "Mish": (10, lambda e, x, n: e.mul(x, e.unary("tanh", e.unary("softplus", x)))),
+    "Softsign": (3, lambda e, x, n: e.div(x, e.add(e.unary("abs", x), 1.0))),
+    "ThresholdedRelu": (1, lambda e, x, n: e.binary("mask", x, e.binary("less", n.attribute("alpha", 1.0), x))),
+    "Shrink": (4, _shrink),
+    "Clip": (2, _clip),
 }
-_FORMULAS: dict[str, Formula] = {
-    "Neg": lambda e, x, n: e.mul(x, -1),
-    "Not": lambda e, x, n: e.sub(1, x),
-    "Reciprocal": lambda e, x, n: e.div(1.0, x),
-    "Ceil": lambda e, x, n: e.mul(e.unary("floor", e.mul(x, -1)), -1),
-    "Tan": lambda e, x, n: e.div(e.unary("sin", x), e.unary("cos", x)),
-    "Sinh": lambda e, x, n: _hyperbolic(e, x, "sub"),
-    "Cosh": lambda e, x, n: _hyperbolic(e, x, "add"),
-    "Sub": lambda e, x, n: e.sub(x, n[1]),
-    "Mean": lambda e, x, n: e.div(reduce(e.add, n.all_inputs()), float(len(n.all_inputs()))),
+_FORMULAS: dict[str, tuple[int, Formula]] = {
+    "Neg": (1, lambda e, x, n: e.mul(x, -1)),
+    "Not": (1, lambda e, x, n: e.sub(1, x)),
+    "Reciprocal": (1, lambda e, x, n: e.div(1.0, x)),
+    "Ceil": (1, lambda e, x, n: e.mul(e.unary("floor", e.mul(x, -1)), -1)),
+    "Tan": (1, lambda e, x, n: e.div(e.unary("sin", x), e.unary("cos", x))),
+    "Sinh": (5, lambda e, x, n: _hyperbolic(e, x, "sub")),
+    "Cosh": (5, lambda e, x, n: _hyperbolic(e, x, "add")),
+    "Sub": (1, lambda e, x, n: e.sub(x, n[1])),
+    "Mean": (1, lambda e, x, n: e.div(reduce(e.add, n.all_inputs()), float(len(n.all_inputs())))),
 }
-_PREDICATES: dict[str, Formula] = {
-    "Equal": lambda e, x, n: e.binary("equal", x, n[1]),
-    "Less": lambda e, x, n: e.binary("less", x, n[1]),
-    "Greater": lambda e, x, n: e.binary("less", n[1], x),
-    "LessOrEqual": lambda e, x, n: e.sub(1, e.binary("less", n[1], x)),
-    "GreaterOrEqual": lambda e, x, n: e.sub(1, e.binary("less", x, n[1])),
-    "Xor": lambda e, x, n: e.unary("abs", e.sub(x, n[1])),
-    "IsNaN": lambda e, x, n: e.sub(1, e.binary("equal", x, x)),
+_PREDICATES: dict[str, tuple[int, Formula]] = {
+    "Equal": (1, lambda e, x, n: e.binary("equal", x, n[1])),
+    "Less": (1, lambda e, x, n: e.binary("less", x, n[1])),
+    "Greater": (1, lambda e, x, n: e.binary("less", n[1], x)),
+    "LessOrEqual": (1, lambda e, x, n: e.sub(1, e.binary("less", n[1], x))),
+    "GreaterOrEqual": (1, lambda e, x, n: e.sub(1, e.binary("less", x, n[1]))),
+    "Xor": (1, lambda e, x, n: e.unary("abs", e.sub(x, n[1]))),
+    "IsNaN": (1, lambda e, x, n: e.sub(1, e.binary("equal", x, x))),
+    "IsInf": (1, _is_infinite),
 }
+_BROADCASTING = ("SwiGLU", "GeGLU", "Sub", "Mean", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Xor")
 _UNARY = ("Abs", "Cos", "Erf", "Exp", "Floor", "Log", "Round", "Sign", "Sin", "Sqrt")
 _VARIADIC = {"Add": "add", "Sum": "add", "Mul": "mul", "And": "mul", "Max": "max", "Or": "max", "Min": "min"}
 
@@ -121,23 +137,24 @@ def _variadic(function: str, e: Emitter, node: Node) -> Tensor:
     return reduce(partial(e.binary, function), node.all_inputs())
 
 
-for _name, _formula in _ACTIVATIONS.items():
-    activation(_name)(partial(_apply, _formula))
-for _name, _formula in _FORMULAS.items():
-    operator(_name)(partial(_apply, _formula))
-for _name, _formula in _PREDICATES.items():
-    operator(_name)(partial(_test, _formula))
+for _enter, _rule, _table in (
+    (activation, _apply, _ACTIVATIONS),
+    (operator, _apply, _FORMULAS),
+    (operator, _test, _PREDICATES),
+):
+    for _name, (_flops, _formula) in _table.items():
+        _enter(_name, flops=_flops, broadcasts=_name in _BROADCASTING)(partial(_rule, _formula))
 for _name in _UNARY:
-    operator(_name)(partial(_unary, _name.lower()))
+    operator(_name, flops=1)(partial(_unary, _name.lower()))
 for _name, _function in _VARIADIC.items():
-    operator(_name)(partial(_variadic, _function))
+    operator(_name, flops=1, broadcasts=True)(partial(_variadic, _function))
 
 
 def _truncate(e: Emitter, x: Tensor) -> Tensor:
     return e.sub(x, e.binary("fmod", x, 1.0))
 
 
-@operator("Div", note="Division by a constant is a product.")
+@operator("Div", note="Division by a constant is a product.", flops=1, broadcasts=True)
 def _div(e: Emitter, node: Node) -> Tensor:
     a, b = node[0], node[1]
     if not node.is_integer:
@@ -145,7 +162,7 @@ def _div(e: Emitter, node: Node) -> Tensor:
     return e.unary("round", e.div(e.sub(a, e.binary("fmod", a, b)), b))
 
 
-@operator("Pow", note="Squares, cubes and square roots become products and roots.")
+@operator("Pow", note="Squares, cubes and square roots become products and roots.", flops=1, broadcasts=True)
 def _pow(e: Emitter, node: Node) -> Tensor:
     power = e.binary("pow", node[0], node[1])
     if not node.is_integer:
@@ -153,7 +170,7 @@ def _pow(e: Emitter, node: Node) -> Tensor:
     return e.unary("round", power) if node.input_types[1] in INTEGER_RANGES else _truncate(e, power)
 
 
-@operator("Mod")
+@operator("Mod", flops=1, broadcasts=True)
 def _mod(e: Emitter, node: Node) -> Tensor:
     remainder = e.binary("fmod", node[0], node[1])
     if node.attribute("fmod", 0):
@@ -162,13 +179,15 @@ def _mod(e: Emitter, node: Node) -> Tensor:
     return e.add(remainder, e.binary("mask", node[1], signs_differ))
 
 
-@operator("Where")
+@operator("Where", flops=1, broadcasts=True)
 def _where(e: Emitter, node: Node) -> Tensor:
     node.output_types = [node.input_types[1]]
     return e.where(node[0], node[1], node[2])
 
 
-@operator("Cast", "CastLike", note="Free between floats. Integers do not wrap round. No 8-bit floats or strings.")
+@operator(
+    "Cast", "CastLike", note="Free between floats. Integers do not wrap round. No 8-bit floats or strings.", flops=0
+)
 def _cast(e: Emitter, node: Node) -> Tensor:
     node.ignore("saturate", "round_mode")
     x, source = node[0], node.input_types[0]

@@ -7,7 +7,8 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from workbench.model.emitter import Emitter, values_of
+from workbench.model.constants import positions, values_of
+from workbench.model.emitter import Emitter
 from workbench.model.operators.movement import gather
 from workbench.model.operators.table import Node, family
 from workbench.model.primitives import Tensor
@@ -36,8 +37,8 @@ def _bias(e: Emitter, node: Node, queries: int, keys: int, past: int) -> Tensor 
         mask = _hiding(e, e.sub(1, mask)) if node.input_types[3] == TensorProto.BOOL else mask
         missing = e.expand(e.constant(-math.inf), (*mask.shape[:-1], keys - mask.shape[-1]))
         parts.append(e.concat([mask, missing], -1))
-    key = e.constant(np.arange(keys, dtype=np.float32))
-    query = e.constant(np.arange(past, past + queries, dtype=np.float32)[:, None])
+    key = e.constant(positions(keys).astype(np.float32))
+    query = e.constant((past + positions(queries)).astype(np.float32)[:, None])
     if lengths := node.optional(6):
         lengths = e.reshape(lengths, (-1, 1, 1, 1))
         parts.append(_hiding(e, e.binary("less", lengths, e.add(key, 1.0))))
@@ -90,12 +91,12 @@ def _attention(e: Emitter, node: Node) -> list[Tensor]:
     return [_join_heads(e, y) if joined else y, key, value, stage]
 
 
-@operator("RotaryEmbedding")
+@operator("RotaryEmbedding", flops=3)
 def _rotary_embedding(e: Emitter, node: Node) -> Tensor:
     node.ignore("num_heads")
     x, cosine, sine = node[0], node[1], node[2]
-    if positions := node.optional(3):
-        cosine, sine = gather(e, cosine, positions, 0), gather(e, sine, positions, 0)
+    if places := node.optional(3):
+        cosine, sine = gather(e, cosine, places, 0), gather(e, sine, places, 0)
     if joined := len(x.shape) == 3:
         x = _split_heads(e, x, node.required("num_heads"))
     width = node.attribute("rotary_embedding_dim", 0) or x.shape[3]

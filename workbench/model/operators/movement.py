@@ -9,18 +9,18 @@ import numpy as np
 from onnx import TensorProto
 
 from workbench.model import idioms
+from workbench.model.constants import MAX_KNOWN_ELEMENTS, check_known, known_values, positions
 from workbench.model.emitter import Emitter, positive_axis
 from workbench.model.moves import Expand
-from workbench.model.operators.table import Node, family, known_values
+from workbench.model.operators.table import Node, family
 from workbench.model.primitives import Tensor
+from workbench.model.source import MAX_NODES
 from workbench.result import InputError, UnsupportedError
 
 operator = family("Data movement")
 
-_MAX_EXACT_INDEX = 2**24  # Programs compute in float32.
 
-
-@operator("Identity", note="Free.")
+@operator("Identity", note="Free.", flops=0)
 def _identity(e: Emitter, node: Node) -> Tensor:
     return node[0]
 
@@ -95,7 +95,10 @@ def _split_to_sequence(e: Emitter, node: Node) -> Tensor:
     if sizes and node[1].shape:
         edges = list(accumulate(sizes, initial=0))
     else:
-        edges = [*range(0, length, sizes[0] if sizes else 1), length]
+        starts = range(0, length, sizes[0] if sizes else 1)
+        if len(starts) > MAX_NODES:
+            raise UnsupportedError(f"more than {MAX_NODES:,} parts")
+        edges = [*starts, length]
     parts = [e.slice(x, axis, start, stop) for start, stop in pairwise(edges)]
     sequence = e.tensor(())
     e.sequences[sequence] = parts if sizes or keep else [e.take(part, axis, np.array(0)) for part in parts]
@@ -161,7 +164,8 @@ def _pad(e: Emitter, node: Node) -> Tensor:
         if mode == "constant":
             before, after = (e.expand(value, (*x.shape[:axis], width, *x.shape[axis + 1 :])) for width in added)
             x = e.concat([before, x, after], axis)
-        else:
+        elif any(added):
+            check_known(x.shape[axis] + sum(added), "positions along an axis")
             x = e.take(x, axis, np.pad(np.arange(x.shape[axis]), added, mode))
     return x
 
@@ -202,8 +206,8 @@ def _look_up(e: Emitter, x: Tensor, indices: Tensor, batch_rank: int) -> Tensor:
     """As GatherND, for indices known only at run time: each tuple of coordinates becomes the number of a row."""
     rank = batch_rank + indices.shape[-1]
     entries, stride = math.prod(x.shape[:rank]), 1
-    if entries > _MAX_EXACT_INDEX:
-        raise UnsupportedError(f"indices known only at run time, into more than {_MAX_EXACT_INDEX:,} entries")
+    if entries > MAX_KNOWN_ELEMENTS:  # Programs compute the row's number in float32.
+        raise UnsupportedError(f"indices known only at run time, into more than {MAX_KNOWN_ELEMENTS:,} entries")
     row = None
     for axis in reversed(range(batch_rank, rank)):
         index = e.slice(indices, -1, axis - batch_rank, axis - batch_rank + 1)
@@ -257,7 +261,7 @@ def _overwrite(e: Emitter, x: Tensor, coordinates: list[np.ndarray], updates: Te
     return e.move([x, updates], x.shape, scatter)
 
 
-@operator("ScatterND", note="Constant indices, no reduction.")
+@operator("ScatterND", note="Constant indices, no reduction.", flops=0)
 def _scatter_nd(e: Emitter, node: Node) -> Tensor:
     node.choice("reduction", "none")
     return _overwrite(e, node[0], list(np.moveaxis(_indices(node), -1, 0)), node[2])
@@ -276,7 +280,7 @@ def _scatter_elements(e: Emitter, node: Node) -> Tensor:
         indices = e.slice(indices, 1, 0, 1)
     if indices.shape != (rows.shape[0], 1):
         raise UnsupportedError("an index for each element")
-    entries, picked = np.arange(table.shape[0], dtype=np.float32)[:, None], e.reshape(indices, (1, -1))
+    entries, picked = positions(table.shape[0]).astype(np.float32)[:, None], e.reshape(indices, (1, -1))
     hot = e.add(e.binary("equal", picked, entries), e.binary("equal", picked, entries - table.shape[0]))
     return e.add(table, e.matmul(hot, rows))
 
@@ -288,12 +292,12 @@ def _one_hot(e: Emitter, node: Node) -> Tensor:
     node.output_types = [node.input_types[2]]
     indices = indices if node.is_integer else e.sub(indices, e.binary("fmod", indices, 1.0))
     indices = e.reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
-    classes = np.arange(depth).reshape(-1, *[1] * (rank - axis - 1))
+    classes = positions(depth).reshape(-1, *[1] * (rank - axis - 1))
     hot = e.add(e.binary("equal", indices, classes), e.binary("equal", indices, classes - depth))
     return e.where(hot, e.slice(node[2], 0, 1, 2), e.slice(node[2], 0, 0, 1))
 
 
-@operator("Trilu")
+@operator("Trilu", flops=0)
 def _trilu(e: Emitter, node: Node) -> Tensor:
     keep = np.triu if node.attribute("upper", 1) else np.tril
     diagonal = node.integers("k", 1, [0])[0]

@@ -9,13 +9,16 @@ from functools import partial, reduce
 import numpy as np
 from onnx import TensorProto
 
+from workbench.model.constants import positions
 from workbench.model.emitter import Emitter, positive_axis
 from workbench.model.operators.table import Node, family
 from workbench.model.primitives import Tensor
-from workbench.result import UnsupportedError
+from workbench.result import InputError, UnsupportedError
 
 reduction = family("Reductions")
 operator = family("Softmax and normalisation")
+
+_MOST_PICKS = 16  # Beyond it, a real implementation would sort.
 
 Reducer = Callable[[Emitter, Tensor, Sequence[int]], Tensor]
 
@@ -70,23 +73,50 @@ for _name in _REDUCERS:
     reduction(_name)(partial(_reduce, _name))
 
 
+def _places(x: Tensor, axis: int) -> np.ndarray:
+    return positions(x.shape[axis]).astype(np.float32).reshape(-1, *[1] * (len(x.shape) - axis - 1))
+
+
+def _first_hit(e: Emitter, hits: Tensor, axis: int) -> Tensor:
+    last = float(hits.shape[axis] - 1)
+    return e.sub(last, e.reduce("max", e.mul(hits, last - _places(hits, axis)), [axis]))
+
+
 def _index_of(extreme: Reducer, e: Emitter, node: Node) -> Tensor:
     x = node[0]
     axis = positive_axis(node.attribute("axis", 0), x)
     node.output_types = [TensorProto.INT64]
     hits = e.binary("equal", x, extreme(e, x, [axis]))
-    indices = np.arange(x.shape[axis], dtype=np.float32).reshape(-1, *[1] * (len(x.shape) - axis - 1))
     if node.attribute("select_last_index", 0):
-        return _keep_or_drop(e, node, e.reduce("max", e.mul(hits, indices), [axis]), [axis])
-    last = float(x.shape[axis] - 1)
-    return _keep_or_drop(e, node, e.sub(last, e.reduce("max", e.mul(hits, last - indices), [axis])), [axis])
+        return _keep_or_drop(e, node, e.reduce("max", e.mul(hits, _places(x, axis)), [axis]), [axis])
+    return _keep_or_drop(e, node, _first_hit(e, hits, axis), [axis])
 
 
 reduction("ArgMax")(partial(_index_of, _REDUCERS["ReduceMax"]))
 reduction("ArgMin")(partial(_index_of, _REDUCERS["ReduceMin"]))
 
 
-@reduction("CumSum", note="Shifted additions, as many as the logarithm of the length.")
+@reduction("TopK", note=f"One search for each of a constant `k`, up to {_MOST_PICKS}.")
+def _top_k(e: Emitter, node: Node) -> list[Tensor]:
+    node.ignore("sorted")
+    x, count = node[0], int(np.ravel(node.integers("k", 1))[0])
+    axis, largest = positive_axis(node.attribute("axis", -1), x), node.attribute("largest", 1)
+    if count > x.shape[axis]:
+        raise InputError(f"an axis of {x.shape[axis]} has no {count} elements to pick")
+    if not 0 < count <= _MOST_PICKS:
+        raise UnsupportedError(f"k={count}")
+    node.output_types[1:] = [TensorProto.INT64]
+    values, indices, taken = [], [], e.constant(0.0)
+    for _ in range(count):
+        rest = e.where(taken, -math.inf if largest else math.inf, x) if values else x
+        values.append(e.reduce("max" if largest else "min", rest, [axis]))
+        # Less those that are taken, which an infinite element would equal.
+        indices.append(_first_hit(e, e.mul(e.binary("equal", rest, values[-1]), e.sub(1.0, taken)), axis))
+        taken = e.add(taken, e.binary("equal", indices[-1], _places(x, axis)))
+    return [e.concat(values, axis), e.concat(indices, axis)]
+
+
+@reduction("CumSum", note="Shifted additions, as many as the logarithm of the length.", flops=1)
 def _cumulative_sum(e: Emitter, node: Node) -> Tensor:
     x = node[0]
     axis = positive_axis(node.integers("axis", 1)[0], x)
@@ -108,12 +138,12 @@ def softmax_axes(node: Node, x: Tensor, opset: int) -> Sequence[int]:
     return range(positive_axis(node.attribute("axis", 1), x), len(x.shape))
 
 
-@operator("Softmax")
+@operator("Softmax", flops=3)
 def _softmax(e: Emitter, node: Node) -> Tensor:
     return e.softmax(node[0], softmax_axes(node, node[0], node.opset))
 
 
-@operator("LogSoftmax")
+@operator("LogSoftmax", flops=3)
 def _log_softmax(e: Emitter, node: Node) -> Tensor:
     axes = softmax_axes(node, node[0], node.opset)
     shifted = e.sub(node[0], e.reduce("max", node[0], axes))
@@ -124,15 +154,17 @@ def _per_channel(e: Emitter, vector: Tensor, x: Tensor) -> Tensor:
     return e.reshape(vector, (-1, *[1] * (len(x.shape) - 2)))
 
 
-def _inverse_rms(e: Emitter, x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    return e.unary("rsqrt", e.add(e.reduce("mean", e.mul(x, x), axes), epsilon))
+def moments(e: Emitter, x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """x without its mean, the mean, the variance and the reciprocal of the deviation."""
+    mean = e.reduce("mean", x, axes)
+    centred = e.sub(x, mean)
+    variance = e.reduce("mean", e.mul(centred, centred), axes)
+    return centred, mean, variance, e.unary("rsqrt", e.add(variance, epsilon))
 
 
 def _standardize(e: Emitter, x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
     """x with zero mean and unit variance, its mean, and the reciprocal of its deviation."""
-    mean = e.reduce("mean", x, axes)
-    centred = e.sub(x, mean)
-    inverse = _inverse_rms(e, centred, axes, epsilon)
+    centred, mean, _, inverse = moments(e, x, axes, epsilon)
     return e.mul(centred, inverse), mean, inverse
 
 
@@ -159,9 +191,12 @@ def _layer_norm(e: Emitter, node: Node) -> list[Tensor]:
     return [e.add(e.mul(y, node[1]), node.optional(2) or 0.0), mean, inverse]
 
 
-@operator("RMSNormalization", "SimplifiedLayerNormalization", note="The same primitives as its decomposed form.")
+@operator(
+    "RMSNormalization", "SimplifiedLayerNormalization", note="The same primitives as its decomposed form.", flops=4
+)
 def _rms_norm(e: Emitter, node: Node) -> Tensor:
-    inverse = _inverse_rms(e, node[0], _trailing_axes(node), node.attribute("epsilon", 1e-5))
+    square = e.reduce("mean", e.mul(node[0], node[0]), _trailing_axes(node))
+    inverse = e.unary("rsqrt", e.add(square, node.attribute("epsilon", 1e-5)))
     return e.mul(e.mul(node[0], inverse), node[1])
 
 
@@ -172,14 +207,14 @@ def _skip_layer_norm(e: Emitter, node: Node) -> list[Tensor]:
     return [e.add(e.mul(y, node[2]), node.optional(3) or 0.0), mean, inverse, total]
 
 
-@operator("InstanceNormalization")
+@operator("InstanceNormalization", flops=6)
 def _instance_norm(e: Emitter, node: Node) -> Tensor:
     x = node[0]
     y = _standardize(e, x, range(2, len(x.shape)), node.attribute("epsilon", 1e-5))[0]
     return e.add(e.mul(y, _per_channel(e, node[1], x)), _per_channel(e, node[2], x))
 
 
-@operator("GroupNormalization")
+@operator("GroupNormalization", flops=6)
 def _group_norm(e: Emitter, node: Node) -> Tensor:
     node.ignore("stash_type")
     x, groups = node[0], node.required("num_groups")
@@ -190,7 +225,7 @@ def _group_norm(e: Emitter, node: Node) -> Tensor:
     return e.reshape(e.add(e.mul(y, scale), bias), x.shape)
 
 
-@operator("MeanVarianceNormalization")
+@operator("MeanVarianceNormalization", flops=5)
 def _mean_variance_norm(e: Emitter, node: Node) -> Tensor:
     axes = node.attribute("axes", [0, 2, 3])
     centred = e.sub(node[0], e.reduce("mean", node[0], axes))
@@ -198,7 +233,7 @@ def _mean_variance_norm(e: Emitter, node: Node) -> Tensor:
     return e.div(centred, e.add(deviation, node.attribute("epsilon", 1e-9)))
 
 
-@operator("LpNormalization")
+@operator("LpNormalization", flops=3)
 def _lp_norm(e: Emitter, node: Node) -> Tensor:
     norm = _REDUCERS[f"ReduceL{node.choice('p', 2, 1)}"](e, node[0], [node.attribute("axis", -1)])
     return e.div(node[0], e.binary("max", norm, float(np.finfo(np.float32).tiny)))
@@ -208,7 +243,7 @@ def _lp_norm(e: Emitter, node: Node) -> Tensor:
 def _local_response_norm(e: Emitter, node: Node) -> Tensor:
     x, size = node[0], node.required("size")
     squares = e.mul(x, x)
-    distances = [d for d in range(-math.ceil((size - 1) / 2), (size - 1) // 2 + 1) if abs(d) < x.shape[1]]
+    distances = range(-min(size // 2, x.shape[1] - 1), min((size + 1) // 2, x.shape[1]))
     total = reduce(e.add, [_shift(e, squares, 1, distance) for distance in distances])
     base = e.add(e.mul(total, node.attribute("alpha", 1e-4) / size), node.attribute("bias", 1.0))
     return e.mul(x, e.binary("pow", base, -node.attribute("beta", 0.75)))

@@ -12,12 +12,12 @@ from workbench.model.emitter import Emitter, positive_axis
 from workbench.model.operators.arithmetic import leaky_relu
 from workbench.model.operators.normalization import softmax_axes
 from workbench.model.operators.products import transposed_product
-from workbench.model.operators.table import INTEGER_RANGES, Node, check_element_type, family
+from workbench.model.operators.table import INTEGER_RANGES, QUANTISATION, Node, check_element_type, family
 from workbench.model.operators.windows import average_pool, convolve
 from workbench.model.primitives import Tensor
 from workbench.result import UnsupportedError
 
-operator = family("Quantisation")
+operator = family(QUANTISATION)
 
 
 def _along(e: Emitter, parameter: Tensor | None, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -61,7 +61,7 @@ def _parameters(e: Emitter, node: Node) -> tuple[Tensor, Tensor]:
     return _along(e, node[1], node[0], axis, block_size), _along(e, node.optional(2), node[0], axis, block_size)
 
 
-@operator("QuantizeLinear", "com.microsoft.QuantizeLinear", note="To integers of 4 to 16 bits.")
+@operator("QuantizeLinear", "com.microsoft.QuantizeLinear", note="To integers of 4 to 16 bits.", flops=5)
 def _quantize(e: Emitter, node: Node) -> Tensor:
     node.ignore("saturate")
     node.choice("precision", 0, TensorProto.FLOAT)
@@ -70,7 +70,7 @@ def _quantize(e: Emitter, node: Node) -> Tensor:
     return _saturate(e, node, e.exact_div(node[0], scale), zero, element_type)
 
 
-@operator("DequantizeLinear", "com.microsoft.DequantizeLinear", note="Free in front of weights.")
+@operator("DequantizeLinear", "com.microsoft.DequantizeLinear", note="Free in front of weights.", flops=2)
 def _dequantize(e: Emitter, node: Node) -> Tensor:
     scale, zero = _parameters(e, node)
     node.output_types = [node.attribute("output_dtype") or node.input_types[1]]
@@ -158,10 +158,11 @@ _UNARY: dict[str, Callable[[Emitter, Node, Tensor], Tensor]] = {
     "AveragePool": average_pool,
     "GlobalAveragePool": lambda e, n, x: e.reduce("mean", x, range(2, len(x.shape))),
 }
+_UNARY_FLOPS = {"Sigmoid": 11, "LeakyRelu": 9, "Softmax": 10}  # The function's, and 7 to leave integers and return.
 for _name in ("Add", "Mul"):
     operator(f"com.microsoft.QLinear{_name}")(partial(_qlinear_binary, _name.lower()))
 for _name, _formula in _UNARY.items():
-    operator(f"com.microsoft.QLinear{_name}")(partial(_qlinear_unary, _formula))
+    operator(f"com.microsoft.QLinear{_name}", flops=_UNARY_FLOPS.get(_name))(partial(_qlinear_unary, _formula))
 
 
 @operator("com.microsoft.QLinearConcat")

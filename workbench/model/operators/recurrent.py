@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from workbench.model.constants import positions
 from workbench.model.emitter import Emitter
 from workbench.model.operators.arithmetic import hard_sigmoid, leaky_relu
 from workbench.model.operators.table import Node, family
@@ -133,7 +134,7 @@ def _layer(step: Step, gate_count: int, defaults: list[str], e: Emitter, node: N
     if node[1].shape[:2] != node[2].shape[:2] or node[2].shape[:2] != (len(orders), gate_count * width):
         raise InputError(f"weights of shapes {node[1].shape} and {node[2].shape} do not suit the layer")
     functions = _activations(e, node, defaults, len(orders))
-    zeros = e.constant(np.zeros((len(orders), batch, width), np.float32))
+    zeros = e.constant(np.broadcast_to(np.float32(0), (len(orders), batch, width)))
     given = [node.optional(5 + state) for state in range(2 if step is _lstm_step else 1)]
     initial = [(e.transpose(state, (1, 0, 2)) if batch_first else state) if state else zeros for state in given]
     if any(state.shape != zeros.shape for state in initial):
@@ -166,7 +167,7 @@ def _active_steps(e: Emitter, node: Node, shape: tuple[int, int, int]) -> Tensor
     lengths = node.optional(4)
     if not lengths or (lengths.is_constant and np.all(node.known(4, "lengths") == shape[0])):
         return None
-    return e.expand(e.binary("less", np.arange(shape[0]).reshape(-1, 1, 1), e.reshape(lengths, (-1, 1))), shape)
+    return e.expand(e.binary("less", positions(shape[0]).reshape(-1, 1, 1), e.reshape(lengths, (-1, 1))), shape)
 
 
 _NOTE = "Either direction or both, with constant weights."

@@ -8,6 +8,7 @@ from functools import reduce
 
 import numpy as np
 
+from workbench.model.constants import check_known, positions
 from workbench.model.emitter import Emitter, positive_axis
 from workbench.model.operators.table import Node, family
 from workbench.model.primitives import Tensor
@@ -15,7 +16,6 @@ from workbench.result import InputError, UnsupportedError
 
 operator = family("Resizing")
 
-_MAX_LENGTH = 2**24  # Beyond it, float32 cannot tell neighbouring coordinates apart.
 _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
@@ -36,7 +36,7 @@ def _resize(e: Emitter, node: Node) -> Tensor:
         transform = node.choice("coordinate_transformation_mode", *_TRANSFORMS, "tf_half_pixel_for_nn")
     for axis, scale, length in _targets(node):
         size = x.shape[axis]
-        if not 0 < length <= _MAX_LENGTH:
+        if length < 1:
             raise InputError(f"an axis of {size} cannot be resized to {length}")
         if length == size and scale == 1:
             continue
@@ -79,7 +79,7 @@ def _targets(node: Node) -> list[tuple[int, float, int]]:
 
 def _coordinates(transform: str, size: int, scale: np.float32, length: int) -> np.ndarray:
     """Where each output lies on the input's axis. In float32, so that ties round as they do in runtimes."""
-    outputs = np.arange(length, dtype=np.float32)
+    outputs = positions(length).astype(np.float32)
     if transform == "asymmetric":
         return outputs / scale
     if length == 1 and transform in ("align_corners", "pytorch_half_pixel"):
@@ -97,6 +97,7 @@ def _taps(node: Node, mode: str, coordinates: np.ndarray, size: int, scale: floa
     antialias = node.attribute("antialias", 0)
     stretch = max(1, 1 / scale) if antialias else 1
     radius = math.ceil(stretch * (2 if mode == "cubic" else 1))
+    check_known(2 * radius * len(coordinates), "taps along an axis")
     indices = np.floor(coordinates)[:, None] + np.arange(1 - radius, radius + 1)
     distance = np.abs(indices - coordinates[:, None]) / stretch
     if mode == "cubic":

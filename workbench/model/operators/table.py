@@ -10,7 +10,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from workbench.model.emitter import Emitter, values_of
+from workbench.model.constants import known_values
+from workbench.model.emitter import Emitter
 from workbench.model.primitives import Tensor
 from workbench.result import InputError, UnsupportedError
 
@@ -22,7 +23,6 @@ INTEGER_RANGES = {
     for prefix in ("", "U")
     for bits in (4, 8, 16, 32, 64)
 }
-MAX_CONSTANT_ELEMENTS = 2**24  # For constants that are computed while loading: shapes, indices, masks.
 
 
 def real_values(array: np.ndarray) -> np.ndarray:
@@ -37,12 +37,11 @@ def check_element_type(element_type: int) -> None:
         raise UnsupportedError(f"element type {TensorProto.DataType.Name(element_type).lower()}")
 
 
-def known_values(tensor: Tensor, what: str) -> np.ndarray:
-    if not tensor.is_constant:
-        raise UnsupportedError(f"{what} known only at run time")
-    if tensor.size > MAX_CONSTANT_ELEMENTS:
-        raise UnsupportedError(f"{what} of more than {MAX_CONSTANT_ELEMENTS:,} elements")
-    return values_of(tensor)
+def attribute_value(attribute: onnx.AttributeProto) -> Any:
+    value = onnx.helper.get_attribute_value(attribute)
+    if isinstance(value, list):
+        return [item.decode() if isinstance(item, bytes) else item for item in value]
+    return value.decode() if isinstance(value, bytes) else value
 
 
 class Node:
@@ -85,10 +84,7 @@ class Node:
         self._unread.discard(name)
         if name not in self._attributes:
             return default
-        value = onnx.helper.get_attribute_value(self._attributes[name])
-        if isinstance(value, list):
-            return [item.decode() if isinstance(item, bytes) else item for item in value]
-        return value.decode() if isinstance(value, bytes) else value
+        return attribute_value(self._attributes[name])
 
     def required(self, name: str) -> Any:
         if name not in self._attributes:
@@ -128,27 +124,42 @@ Rule = Callable[[Emitter, Node], Tensor | Sequence[Tensor]]
 
 @dataclass(frozen=True)
 class Operator:
-    """Everything known about an operator. `note` is its line in the docs."""
+    """An operator's rule, and its line in the docs.
+
+    `flops` tells the analysis all that it needs about an operator whose result has the shape of its first input: the
+    operations for one element. With `broadcasts`, the shape is that of all the inputs, and each after the first costs
+    `flops`. An arithmetic step, a comparison or an elementary function is 1, a sigmoid 4 and a tanh 6, as in Catamount,
+    and a compound function costs the steps of its definition.
+    """
 
     lower: Rule
     family: str
     note: str
+    flops: int | None
+    broadcasts: bool
 
 
 OPERATORS: dict[str, Operator] = {}
+QUANTISATION = "Quantisation"
 
 
 def family(title: str) -> Callable[..., Callable[[Rule], Rule]]:
     """A decorator that enters a rule under each of some names, as `domain.Name` outside the default domain."""
 
-    def operator(*names: str, note: str = "") -> Callable[[Rule], Rule]:
+    def operator(
+        *names: str, note: str = "", flops: int | None = None, broadcasts: bool = False
+    ) -> Callable[[Rule], Rule]:
         def enter(rule: Rule) -> Rule:
-            OPERATORS.update(dict.fromkeys(names, Operator(rule, title, note)))
+            OPERATORS.update(dict.fromkeys(names, Operator(rule, title, note, flops, broadcasts)))
             return rule
 
         return enter
 
     return operator
+
+
+def is_quantised(operator: str) -> bool:
+    return operator in OPERATORS and OPERATORS[operator].family == QUANTISATION
 
 
 def operator_name(node: onnx.NodeProto) -> str:

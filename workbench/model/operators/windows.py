@@ -9,9 +9,10 @@ from typing import Literal
 
 import numpy as np
 
-from workbench.model.emitter import Emitter, Shape
+from workbench.model.constants import check_known
+from workbench.model.emitter import Emitter
 from workbench.model.operators.table import Node, family
-from workbench.model.primitives import Tensor, Window
+from workbench.model.primitives import Shape, Tensor, Window
 from workbench.result import InputError, UnsupportedError
 
 operator = family("Convolution and pooling")
@@ -31,9 +32,11 @@ class Axis:
 
     def covered(self, with_padding: bool) -> np.ndarray:
         """How many elements the window holds at each position."""
-        taps = np.arange(self.positions)[:, None] * self.stride + np.arange(self.kernel) * self.dilation - self.before
+        check_known(self.positions, "positions along an axis")
+        starts = np.arange(self.positions) * self.stride - self.before
         low, high = (-self.before, self.size + self.after) if with_padding else (0, self.size)
-        return ((taps >= low) & (taps < high)).sum(axis=1)
+        first, stop = (np.clip(-((starts - edge) // self.dilation), 0, self.kernel) for edge in (low, high))
+        return stop - first
 
 
 def _settings(node: Node, x: Tensor, kernel: Shape) -> tuple[list[int], list[int], list[int], str]:
@@ -85,6 +88,7 @@ def _slide(e: Emitter, x: Tensor, weight: Tensor, bias: Tensor | None, axes: lis
     # The first spatial axis joins the batch, and the kernel's extent along it joins the channels.
     first, rest = axes[0], range(4, len(x.shape) + 1)
     x = e.pad(x, [(0, 0), (0, 0), (first.before, first.after), *[(0, 0)] * (len(axes) - 1)])
+    check_known(first.positions * first.kernel, "taps along an axis")
     taps = np.arange(first.positions)[:, None] * first.stride + np.arange(first.kernel) * first.dilation
     x = e.transpose(e.take(x, 2, taps), (0, 2, 1, 3, *rest))
     x = e.reshape(x, (shape[0] * first.positions, -1, *x.shape[4:]))
@@ -137,6 +141,7 @@ def _conv_transpose(e: Emitter, node: Node) -> Tensor:
         first = min(before // stride, taps - 1)
         axes.append(Axis(size, taps, 1, 1, taps - 1 - first, taps, math.ceil((full - after) / stride) - first))
         crops.append((before - first * stride, full - after - first * stride))
+        check_known(stride * taps, "taps along an axis")
         offsets = np.arange(stride)[:, None] + np.arange(taps)[::-1] * stride
         sources = np.where((offsets % dilations[i] == 0) & (offsets < reach), offsets // dilations[i], kernel[i])
         widths = [(0, int(axis == 3 + 2 * i)) for axis in range(len(phased.shape))]
@@ -182,9 +187,10 @@ def average_pool(e: Emitter, node: Node, x: Tensor) -> Tensor:
         return e.reduce("mean", x, range(2, len(x.shape)))
     if with_padding and any(axis.dilation > 1 and axis.covered(True).min() < axis.kernel for axis in axes):
         raise UnsupportedError("dilations with ceil_mode and count_include_pad, which runtimes disagree on")
-    counts = reduce(np.multiply.outer, [axis.covered(with_padding) for axis in axes])
-    shares = (1 / np.maximum(counts, 1)).astype(np.float32)
-    return e.mul(_pool(e, "sum", x, axes), float(shares.flat[0]) if counts.min() == counts.max() else shares)
+    total, counts = _pool(e, "sum", x, axes), [np.maximum(axis.covered(with_padding), 1) for axis in axes]
+    if not any(map(np.ptp, counts)):
+        return e.mul(total, 1 / math.prod(int(count[0]) for count in counts))
+    return e.mul(total, e.derive(total.shape[2:], lambda: (1 / reduce(np.multiply.outer, counts)).astype(np.float32)))
 
 
 @operator("AveragePool")

@@ -10,8 +10,7 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from workbench.model.importer import MAX_NODES
-from workbench.model.source import Source
+from workbench.model.source import MAX_NODES, Source
 from workbench.model.tensorflow.conversion import Converter
 from workbench.model.tensorflow.graph import Graph
 from workbench.result import InputError, UnsupportedError

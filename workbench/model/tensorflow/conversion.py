@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from workbench.model.operators.table import MAX_CONSTANT_ELEMENTS
+from workbench.model.constants import MAX_KNOWN_ELEMENTS
 from workbench.model.source import Source, live_nodes
 from workbench.model.tensorflow.graph import Graph, is_feeder, tensor
 from workbench.model.tensorflow.rules import RULES
@@ -148,8 +148,8 @@ class Converter:
         (dtype, field), shape = _element_type(proto.dtype), [dim.size for dim in proto.tensor_shape.dim]
         if proto.tensor_content:
             values = np.frombuffer(proto.tensor_content, f"<{dtype}")
-        elif math.prod(shape) > MAX_CONSTANT_ELEMENTS:
-            raise UnsupportedError(f"{node.name} has more than {MAX_CONSTANT_ELEMENTS:,} elements")
+        elif math.prod(shape) > MAX_KNOWN_ELEMENTS:
+            raise UnsupportedError(f"{node.name} has more than {MAX_KNOWN_ELEMENTS:,} elements")
         else:
             listed = np.array(getattr(proto, field) or [0], dtype)[: math.prod(shape)]
             values = np.pad(listed, (0, math.prod(shape) - len(listed)), "edge")  # The last one fills the rest.

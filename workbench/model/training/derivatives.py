@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from workbench.model import moves
-from workbench.model.emitter import Emitter, Shape
-from workbench.model.primitives import Conv, Elementwise, MatMul, Move, Operation, Pool, Reduce, Tensor
+from workbench.model.emitter import Emitter
+from workbench.model.primitives import Conv, Elementwise, MatMul, Move, Operation, Pool, Reduce, Shape, Tensor
 from workbench.model.training.nodes import ConvGradient, PoolGradient
 from workbench.model.training.tape import Tape
 

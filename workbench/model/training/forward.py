@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 import onnx
 
-from workbench.model.emitter import Shape, positive_axis
+from workbench.model.emitter import positive_axis
 from workbench.model.lowering import Lowering
-from workbench.model.operators import OPERATORS
-from workbench.model.operators.normalization import softmax_axes
-from workbench.model.operators.table import Node
-from workbench.model.primitives import Operation, Tensor
+from workbench.model.operators.normalization import moments, softmax_axes
+from workbench.model.operators.table import Node, is_quantised
+from workbench.model.primitives import Operation, Shape, Tensor
 from workbench.model.source import Source
 from workbench.model.training.tape import Tag, Tape
 from workbench.result import UnsupportedError
@@ -39,14 +38,10 @@ class Forward(Lowering):
         self.statistics: list[Statistic] = []
         self.logits: dict[Tensor, tuple[Tensor, int]] = {}
         self.probabilities: set[Tensor] = set()
-        graph = source.proto.graph
-        for value in graph.input:
-            self.add_input(value.name, input_shapes[value.name], value.type.tensor_type.elem_type)
-        for name, weight in source.weights.items():
-            self.add_weight(name, weight)
+        self.add_leaves(source, input_shapes)
         self.variables = {name: Tensor(name, source.weights[name].shape) for name in variables}
         self.tensors |= self.variables
-        self.add_nodes(graph.node, [value.name for value in graph.output])
+        self.add_graph(source.proto.graph)
         self.check_supported()
         self.from_weights = set(self.variables.values())
         self._move_weight_operations()
@@ -54,7 +49,7 @@ class Forward(Lowering):
     def _apply_rule(
         self, proto: onnx.NodeProto, operator: str, inputs: list[Tensor | None], wanted: set[str] | None
     ) -> tuple[list[Tensor], list[int]]:
-        if operator in OPERATORS and OPERATORS[operator].family == "Quantisation":
+        if is_quantised(operator):
             raise UnsupportedError("it has no gradient; train the float model")
         tape = self.tape
         tape.tag = Tag("forward", tape.layer, operator, "forward")
@@ -81,19 +76,11 @@ class Forward(Lowering):
                 )
         return outputs, types
 
-    def _moments(self, x: Tensor, axes: list[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """x without its mean, the mean, the variance and the reciprocal of the deviation."""
-        e = self.tape
-        mean = e.reduce("mean", x, axes)
-        centred = e.sub(x, mean)
-        variance = e.reduce("mean", e.mul(centred, centred), axes)
-        return centred, mean, variance, e.unary("rsqrt", e.add(variance, epsilon))
-
     def _batch_norm(self, node: Node) -> list[Tensor]:
         e, x = self.tape, node[0]
         axes, count = [0, *range(2, len(x.shape))], x.size // x.shape[1]
         channels = (-1, *[1] * (len(x.shape) - 2))
-        centred, mean, variance, inverse = self._moments(x, axes, node.attribute("epsilon", 1e-5))
+        centred, mean, variance, inverse = moments(e, x, axes, node.attribute("epsilon", 1e-5))
         y = e.add(e.mul(centred, e.mul(e.reshape(node[1], channels), inverse)), e.reshape(node[2], channels))
         # The running variance is the unbiased one, as in PyTorch.
         for running, measured, correction in ((node[3], mean, 1.0), (node[4], variance, count / max(1, count - 1))):
@@ -112,7 +99,7 @@ class Forward(Lowering):
         e, x, scale = self.tape, node[0], node[1]
         bias = node.optional(2) or e.constant(0.0)
         axes = list(range(positive_axis(node.attribute("axis", -1), x), len(x.shape)))
-        centred, mean, _, inverse = self._moments(x, axes, node.attribute("epsilon", 1e-5))
+        centred, mean, _, inverse = moments(e, x, axes, node.attribute("epsilon", 1e-5))
 
         def backward(dy: Tensor) -> list[Tensor]:
             standard, scaled = e.mul(e.sub(x, mean), inverse), e.mul(dy, scale)

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.model import idioms
+from workbench.model.constants import positions
 from workbench.model.primitives import Tensor
 from workbench.model.training.forward import Forward
+from workbench.model.training.recipe import LOSSES
 from workbench.model.training.tape import Tag
 from workbench.result import InputError
 
@@ -52,10 +54,9 @@ class Labels:
             )
 
 
-def add_loss(forward: Forward, loss: str, output: str, labels_name: str, layer: str) -> tuple[Tensor, Labels | None]:
+def add_loss(forward: Forward, loss: str, output: str, labels_name: str) -> tuple[Tensor, Labels | None]:
     e, y = forward.tape, forward.tensors[output]
-    operator = {"cross_entropy": "SoftmaxCrossEntropy", "mse": "MeanSquaredError", "output": "ReduceMean"}[loss]
-    e.begin(Tag("loss", layer, operator, "forward"))
+    e.begin(Tag("loss", "loss", LOSSES[loss].kernel, "forward"))
     if loss == "cross_entropy":
         return _cross_entropy(forward, output, labels_name)
     if loss == "output":
@@ -81,7 +82,7 @@ def _cross_entropy(forward: Forward, output: str, labels_name: str) -> tuple[Ten
     labels = Tensor(labels_name, shape[:axis] + shape[axis + 1 :])
 
     def chosen() -> Tensor:
-        numbers = np.arange(classes, dtype=np.float32).reshape(-1, *[1] * (len(shape) - axis - 1))
+        numbers = positions(classes).astype(np.float32).reshape(-1, *[1] * (len(shape) - axis - 1))
         return e.binary("equal", e.reshape(labels, (*shape[:axis], 1, *shape[axis + 1 :])), numbers)
 
     shifted = e.sub(logits, e.reduce("max", logits, [axis]))

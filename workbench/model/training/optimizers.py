@@ -8,6 +8,7 @@ from functools import cached_property
 from workbench.model.primitives import Tensor
 from workbench.model.training.backward import Rows
 from workbench.model.training.forward import Statistic
+from workbench.model.training.recipe import OPTIMIZERS
 from workbench.model.training.tape import Tag, Tape
 
 MOMENTUM = 0.9
@@ -25,7 +26,9 @@ class Optimizer:
 
     def update(self, layer: str, weight: Tensor, gradient: Tensor | Rows) -> None:
         rule = {"sgd": self._sgd, "momentum": self._momentum, "adam": self._adam}[self._kind]
-        self.updated[weight] = rule(Tag("update", layer, "", "update", part=weight), weight, gradient)
+        self.updated[weight] = rule(
+            Tag("update", layer, OPTIMIZERS[self._kind].kernel, "update", part=weight), weight, gradient
+        )
 
     def update_statistics(self, statistics: Sequence[Statistic]) -> None:
         e = self._tape
@@ -47,19 +50,19 @@ class Optimizer:
         if isinstance(gradient, Rows):
             e.begin(tag._replace(operator="ScatterSub"))
             return Rows(gradient.indices, e.mul(gradient.rows, -self._rate)).added_to(e, weight)
-        e.begin(tag._replace(operator="ApplyGradientDescent"))
+        e.begin(tag)
         return e.sub(weight, e.mul(gradient, self._rate))
 
     def _momentum(self, tag: Tag, weight: Tensor, gradient: Tensor | Rows) -> Tensor:
         e, state = self._tape, self._state("momentum", weight)
-        e.begin(tag._replace(operator="ApplyMomentum"))
+        e.begin(tag)
         kept = e.mul(state, MOMENTUM)
         self.updated[state] = gradient.added_to(e, kept) if isinstance(gradient, Rows) else e.add(kept, gradient)
         return e.sub(weight, e.mul(self.updated[state], self._rate))
 
     def _adam(self, tag: Tag, weight: Tensor, gradient: Tensor | Rows) -> Tensor:
         e, (rate, epsilon) = self._tape, self._adam_corrections
-        e.begin(tag._replace(operator="ApplyAdam"))
+        e.begin(tag)
         dense = gradient.added_to(e, e.full(weight.shape, 0.0)) if isinstance(gradient, Rows) else gradient
         mean, square = self._state("adam_mean", weight), self._state("adam_square", weight)
         for state, decay, sample in zip((mean, square), ADAM_DECAYS, (dense, e.mul(dense, dense)), strict=True):

@@ -6,15 +6,36 @@ import math
 import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from workbench.options import check_choice
 from workbench.result import InputError
 
-_LOSSES = {
-    **{name: name for name in ("cross_entropy", "mse", "output")},
-    "crossentropy": "cross_entropy",
-    "mean_squared_error": "mse",
+_LOSS_SPELLINGS = {"crossentropy": "cross_entropy", "mean_squared_error": "mse"}
+
+
+class Loss(NamedTuple):
+    kernel: str
+    flops: int  # For each element of the output, with its gradient.
+
+
+class Update(NamedTuple):
+    kernel: str
+    learning_rate: float  # The default.
+    flops: int  # For each weight.
+    states: int  # Numbers that are kept for each weight.
+
+
+LOSSES = {
+    "cross_entropy": Loss("SoftmaxCrossEntropy", 3),
+    "mse": Loss("MeanSquaredError", 4),
+    "output": Loss("ReduceMean", 1),
 }
-_LEARNING_RATES = {"sgd": 0.01, "momentum": 0.01, "adam": 0.001}
+OPTIMIZERS = {
+    "sgd": Update("ApplyGradientDescent", 0.01, 2, 0),
+    "momentum": Update("ApplyMomentum", 0.01, 4, 1),
+    "adam": Update("ApplyAdam", 0.001, 12, 2),
+}
 
 
 @dataclass(frozen=True)
@@ -27,13 +48,13 @@ class Recipe:
     @classmethod
     def of(cls, loss: str, optimizer: str | None, learning_rate: float | None, frozen: Iterable[str]) -> Recipe:
         """From a user's arguments."""
-        loss_key = str(loss).strip().lower().replace("-", "_").replace(" ", "_")
-        if loss_key not in _LOSSES:
-            raise InputError(f"Unknown loss {loss!r}. Choose from: cross_entropy, mse, output.")
-        key = None if optimizer is None else str(optimizer).strip().lower()
-        if key is not None and key not in _LEARNING_RATES:
-            raise InputError(f"Unknown optimizer {optimizer!r}. Choose from: {', '.join(_LEARNING_RATES)}.")
-        rate = _LEARNING_RATES[key or "sgd"] if learning_rate is None else learning_rate
+        loss = str(loss).strip().lower().replace("-", "_").replace(" ", "_")
+        loss = _LOSS_SPELLINGS.get(loss, loss)
+        check_choice("loss", loss, LOSSES)
+        if optimizer is not None:
+            optimizer = str(optimizer).strip().lower()
+            check_choice("optimizer", optimizer, OPTIMIZERS)
+        rate = OPTIMIZERS[optimizer or "sgd"].learning_rate if learning_rate is None else learning_rate
         if not isinstance(rate, numbers.Real) or not 0 < float(rate) < math.inf:
             raise InputError(f"learning_rate must be a positive number, not {learning_rate!r}.")
-        return cls(_LOSSES[loss_key], key, float(rate), frozenset([frozen] if isinstance(frozen, str) else frozen))
+        return cls(loss, optimizer, float(rate), frozenset([frozen] if isinstance(frozen, str) else frozen))

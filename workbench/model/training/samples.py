@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.model.emitter import Shape
 from workbench.model.parameters import choose, finite_array
+from workbench.model.primitives import Shape
 from workbench.result import InputError, UnsupportedError
 
 

@@ -9,10 +9,10 @@ from functools import reduce
 import onnx
 
 from workbench.model import parameters
-from workbench.model.emitter import Shape
+from workbench.model.folding import needed
 from workbench.model.lowering import Lowering
 from workbench.model.operators.table import FLOAT_TYPES
-from workbench.model.primitives import Operation, Tensor
+from workbench.model.primitives import Operation, Shape, Tensor
 from workbench.model.source import Source
 from workbench.model.training.backward import Backward, Rows
 from workbench.model.training.forward import Forward
@@ -95,7 +95,7 @@ class Step:
         terms = []
         for output in outputs:
             suffix = f"/{output}" if len(outputs) > 1 else ""
-            term, labels = add_loss(self._forward, kind, output, self._unused_name(f"labels{suffix}"), "loss")
+            term, labels = add_loss(self._forward, kind, output, self._unused_name(f"labels{suffix}"))
             terms.append(term)
             if labels:
                 self.labels.append(labels)
@@ -126,15 +126,10 @@ class Step:
 
     def _group(self) -> tuple[TrainingNode, ...]:
         """The operations that the outputs need, as nodes."""
-        tape, wanted = self.tape, set(self.outputs.values())
-        needed = []
-        for operation in reversed(tape.recorded):
-            if operation.output in wanted:
-                wanted.update(operation.inputs)
-                needed.append(operation)
+        tape = self.tape
         groups: list[list[Operation]] = []
         has_geometry = False
-        for operation in reversed(needed):
+        for operation in needed(tape.recorded, self.outputs.values()):
             is_second = has_geometry and operation in tape.geometry
             if not groups or is_second or tape.tags[operation] != tape.tags[groups[-1][0]]:
                 groups.append([])

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.model import moves
-from workbench.model.emitter import Emitter, Shape, broadcast
-from workbench.model.primitives import Conv, MatMul, Operation, Pool, Tensor
+from workbench.model.emitter import Emitter, broadcast
+from workbench.model.primitives import Conv, MatMul, Operation, Pool, Shape, Tensor
 from workbench.model.training.nodes import Phase, Role, ScatterAdd
 
 _TRANSPARENT = (moves.Reshape, moves.Transpose, moves.Pad, moves.Expand, moves.Slice, moves.Take, moves.Concat)

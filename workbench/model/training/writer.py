@@ -10,8 +10,20 @@ import onnx
 from onnx import TensorProto, helper
 
 from workbench.model import moves
-from workbench.model.emitter import Shape, values_of
-from workbench.model.primitives import Conv, Elementwise, Lookup, MatMul, Move, Operation, Pool, Reduce, Tensor, Window
+from workbench.model.constants import values_of
+from workbench.model.primitives import (
+    Conv,
+    Elementwise,
+    Lookup,
+    MatMul,
+    Move,
+    Operation,
+    Pool,
+    Reduce,
+    Shape,
+    Tensor,
+    Window,
+)
 from workbench.model.training.derivatives import untake
 from workbench.model.training.nodes import ConvGradient, PoolGradient, ScatterAdd, TrainingNode
 from workbench.model.training.step import Step
