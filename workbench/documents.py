@@ -153,39 +153,58 @@ def without_duplicates(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
+class _Keyed(dict[str, Any]):
+    written: Mapping[Any, Any]
+
+
 def keyed(given: Any, what: str) -> dict[str, Any]:
     """An object, with its keys in lower case."""
     if not isinstance(given, Mapping):
         raise InputError(f"{what} must be an object of keys and values, not {shown(given)}.")
-    return without_duplicates([(str(key).strip().lower(), value) for key, value in given.items()])
+    mapping = _Keyed(without_duplicates([(_plain(key), value) for key, value in given.items()]))
+    mapping.written = getattr(given, "written", given)
+    return mapping
+
+
+def _plain(key: object) -> str:
+    return str(key).strip().lower()
+
+
+def _as_written(given: Iterable[str]) -> dict[str, str]:
+    """The user's spelling of each key, which a message must have."""
+    return {_plain(key): str(key) for key in getattr(given, "written", given)}
 
 
 def check_keys(given: Iterable[str], known: Collection[str], prefix: str = "") -> None:
     """For our own formats, in which any other key is a mistake."""
     for key in given:
         if key not in known:
-            raise InputError(f"Unknown key {prefix + key!r}.{suggestion(key, known)}")
+            raise InputError(f"Unknown key {prefix + _as_written(given)[_plain(key)]!r}.{suggestion(key, known)}")
 
 
 def ignored_keys(
-    given: Collection[str], used: Iterable[str], unused: Collection[str] = (), prefix: str = ""
+    given: Collection[str], used: Collection[str], unused: Collection[str] = (), prefix: str = ""
 ) -> list[str]:
     """For the formats of tools that pass over unknown keys: those keys, for `warn_ignored`.
 
     One that looks like an absent key of `used` is an error, since that would take its default.
     """
-    used = dict.fromkeys(used)
     unknown = [key for key in given if key not in used and key not in unused]
-    absent = tuple(key for key in used if key not in given) if unknown else ()
+    if not unknown:
+        return []
+    written, absent = _as_written(given), tuple(sorted(key for key in used if key not in given))
     for key in unknown[:_MOST_EXAMINED_KEYS]:
         if meant := misspelt(key, absent):
-            raise InputError(f"Unknown key {prefix + key!r}. Did you mean {meant!r}?")
-    return [prefix + key for key in unknown]
+            meant = meant.upper() if written[key].isupper() else meant
+            raise InputError(f"Unknown key {prefix + written[key]!r}. Did you mean {meant!r}?")
+    return [prefix + written[key] for key in unknown]
 
 
 @functools.lru_cache(256)
 def misspelt(key: str, known: tuple[str, ...]) -> str | None:
     """The known key of which this is a slip of a letter or two."""
+    if swapped := [each for each in known if len(each) == len(key) and sorted(each) == sorted(key)]:
+        return swapped[0]
     cutoff = min(max(0.99 - 1 / max(len(key), 1), 0.6), 0.8)
     return next(iter(difflib.get_close_matches(key[:100], known, n=1, cutoff=cutoff)), None)
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.crossbar.assembly import assemble, op, paper_chip, registers, runnable
 from workbench.crossbar import functional, timing
-from workbench.crossbar.formats import load_program, text
+from workbench.crossbar.formats import load_program, pimsim, text
 from workbench.crossbar.isa import FUNCTIONS, OPERANDS
 from workbench.hardware import load_hardware
 from workbench.result import InputError, WorkbenchError
@@ -91,8 +91,8 @@ def test_damaged_files_give_a_result_or_a_message(tmp_path, name, binary):
     [
         ({"op": "vvad"}, "unknown opcode 'vvad'. Did you mean 'vvadd'"),
         ({"op": "vsoftmax"}, "unknown opcode"),
-        ({"rd": 1}, "missing required field `op`"),
-        ({"op": "sldi", "rd": 32}, "rd is 32, out of the range 0 to 31"),
+        ({"rd": 1}, "needs an `op`, and has rd"),
+        ({"op": "sldi", "rd": 32}, "rd must be a whole number from 0 to 31, not 32"),
         ({"op": "sldi", "imm": 2**40}, "imm"),
         ({"op": "lldi", "len": -1}, "len is -1"),
         ({"op": "lldi", "len": 1.5}, "len"),
@@ -109,13 +109,26 @@ def test_a_bad_instruction_is_named(tmp_path, instruction, message):
 def test_json_as_people_save_it(tmp_path):
     path = single_file(tmp_path, [{"op": "LLDI", "len": "8", "rd": 1.0, "note": [1]}])
     path.write_bytes(gzip.compress(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n")))
-    assert load_program(path).instructions.tolist() == [op("lldi", rd=1, len=8)]
+    with pytest.warns(UserWarning, match="no effect: note"):
+        assert load_program(path).instructions.tolist() == [op("lldi", rd=1, len=8)]
+
+
+@pytest.mark.filterwarnings("ignore::workbench.result.WorkbenchWarning")
+@pytest.mark.parametrize("note", [0, "},{", [{}, {}]])
+def test_a_long_list_is_read_and_written_in_pieces(tmp_path, monkeypatch, note):
+    for name, size in (("_PIECE_BYTES", 100), ("_PIECE_INSTRUCTIONS", 7), ("_MOST_REMEMBERED", 5)):
+        monkeypatch.setattr(text, name, size)
+    listed = [{"note": note, "op": "sldi", "imm": number % 40} for number in range(100)]
+    load_program(single_file(tmp_path, listed)).save(tmp_path / "again.json")
+    assert load_program(tmp_path / "again.json").instructions["a"].tolist() == [number % 40 for number in range(100)]
+    with pytest.raises(InputError, match="core 1, instruction 100: Unknown key 'im'. Did you mean 'imm'"):
+        load_program(single_file(tmp_path, [*listed, {"op": "sldi", "im": 1}]))
 
 
 def test_json_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "MAX_JSON_BYTES", 1 << 20)
+    monkeypatch.setattr(pimsim, "MAX_JSON_BYTES", 1 << 20)
     (tmp_path / "p.gz").write_bytes(gzip.compress(b" " * (3 << 20)))
-    with pytest.raises(InputError, match="Split it"):
+    with pytest.raises(InputError, match="limit of 1 MiB. Split"):
         load_program(tmp_path / "p.gz")
 
 
@@ -147,7 +160,7 @@ def test_a_saved_program_runs_from_its_own_files_and_saves_the_same_again(tmp_pa
 def test_a_later_format_is_refused(tmp_path):
     random_program(0).save(tmp_path)
     (tmp_path / "workbench.json").write_text('{"version": 99}')
-    with pytest.raises(InputError, match="version 99"):
+    with pytest.raises(InputError, match="version is 99.*Upgrade"):
         load_program(tmp_path)
 
 

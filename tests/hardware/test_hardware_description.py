@@ -94,7 +94,7 @@ def test_a_bad_value_is_named(fields, message):
     [
         ("preset: isaac\nadc_bits: 4\nadc_bits: 5", "'adc_bits' is given twice"),
         ("preset: isac", "Did you mean 'isaac'"),
-        ("knid: crossbar", "Is 'knid' misspelt"),
+        ("knid: crossbar", "'knid'. Did you mean 'kind'"),
         ("kind: crosbar", "Did you mean 'crossbar'"),
         ("kind: crossbar\nformat_version: 99", "format_version is 99"),
         ("kind: crossbar\ncore_count: [1, 2]", "core_count must be"),

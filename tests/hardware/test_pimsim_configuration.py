@@ -94,9 +94,11 @@ def test_a_bad_configuration_is_named(configuration, changes, message):
         load_hardware(configuration(**changes))
 
 
-def test_a_misspelt_key_is_named(configuration):
-    with pytest.warns(WorkbenchWarning, match="adc_cont. Did you mean 'adc_count'"):
+def test_a_misspelt_key_is_refused_and_a_foreign_one_is_listed(configuration):
+    with pytest.raises(InputError, match="matrix_config.adc_cont'. Did you mean 'adc_count'"):
         load_hardware(configuration({"adc_cont": 4}))
+    with pytest.warns(WorkbenchWarning, match="no effect: chip_config.core_config.matrix_config.comment"):
+        load_hardware(configuration({"comment": "mine"}))
 
 
 @pytest.mark.parametrize("name", [name for name in preset_names() if load_hardware(name).kind == "crossbar"])

@@ -48,7 +48,7 @@ def test_hardware_gets_whole_buffers_in_bytes(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("ACC_WIDTH", "ACC_WITDH", "needs ACC_WIDTH. Is 'ACC_WITDH' misspelt"),
+        ("ACC_WIDTH", "ACC_WITDH", "'ACC_WITDH'. Did you mean 'ACC_WIDTH'"),
         (": 80000", ": -1", "IBUF_CAPACITY_BITS must"),
     ],
 )
@@ -87,9 +87,9 @@ def test_the_batch_finds_a_weight_gradient_with_one_input_channel(saved, written
     [
         ([conv(o=0)], r"Entry 0 \(conv\): OH must be a whole number"),
         ([conv(), entry("gemm", M=1, N=2)], r"Entry 1 \(gemm\).*needs P"),
-        ([conv() | {"operation_parameters": {"strid": 2}}], "needs stride, and has strid"),
+        ([conv() | {"operation_parameters": {"strid": 2}}], "strid'. Did you mean 'stride'"),
         ([conv(groups=3)], "multiples"),
-        ([{"operaton": "relu"}], "needs an `operation`, and has operaton"),
+        ([{"operaton": "relu"}], "'operaton'. Did you mean 'operation'"),
         ([], "nothing to cost"),
     ],
 )

@@ -17,7 +17,8 @@ from typing import NamedTuple
 from workbench.cluster.layers import Layer
 from workbench.cluster.placement import Placement, allows, by_sample, completed, place
 from workbench.cluster.step import Simulator
-from workbench.files import write_whole
+from workbench.documents import read_bytes, whole_number
+from workbench.files import save_as
 from workbench.options import check_choice
 from workbench.result import InputError, UnsupportedError
 
@@ -44,10 +45,7 @@ class Strategy:
         lines: list[object] = [len(self._entries)]
         for name, degrees, devices in self._entries:
             lines += [name, 0, len(degrees), _spaced(reversed(degrees)), len(devices), _spaced(devices)]
-        try:
-            write_whole(Path(path).expanduser(), "".join(f"{line}\n" for line in lines).encode())
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+        save_as(path, "".join(f"{line}\n" for line in lines).encode())
 
 
 def strategy_of(layers: Sequence[Layer], placements: Sequence[Placement]) -> Strategy:
@@ -57,18 +55,11 @@ def strategy_of(layers: Sequence[Layer], placements: Sequence[Placement]) -> Str
 
 def read_strategy(path: Path) -> Strategy:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read the strategy {path}: {error.strerror}.") from None
+        text = read_bytes(path, MAX_FILE_BYTES, "Write 0 device ids for 0, 1, 2...").decode()
     except UnicodeDecodeError:
         raise InputError(
             f"{path} is not UTF-8 text. A strategy is in FlexFlow's text format, not its protobuf."
         ) from None
-    if len(text) > MAX_FILE_BYTES:
-        raise InputError(
-            f"{path} is over the limit of {MAX_FILE_BYTES // 2**20} MiB. Write 0 device ids for 0, 1, 2..."
-        )
     words = ((number, word) for number, line in enumerate(text.splitlines(), 1) for word in line.split())
     try:
         return Strategy(tuple(_entries(words)))
@@ -84,10 +75,7 @@ def _entries(words: Iterator[tuple[int, str]]) -> Iterator[Entry]:
 
     def number(what: str, least: int = 0, most: int = 10**9) -> int:
         line, word = take(what)
-        if not (re.fullmatch(r"\d{1,10}", word) and least <= int(word) <= most):
-            span = f"from {least} to {most}" if most < 10**9 else f"of at least {least}"
-            raise InputError(f"line {line}: {what} must be a whole number {span}, not {word[:40]!r}.")
-        return int(word)
+        return whole_number(word, f"line {line}: {what}", least, most)
 
     count, seen = number("the number of operators"), set()
     for position in range(1, count + 1):

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
     from workbench.hardware import CrossbarHardware
 
+MAX_INSTRUCTIONS = 100_000_000  # 2 GB in memory
+
 # An array group: the crossbars that one `mvmul` fires. Its number is its position among its core's groups.
 GROUP = np.dtype(
     [
@@ -32,6 +34,14 @@ GROUP = np.dtype(
         ("block", "i4"),  # which of the image's weight blocks; copies share one
     ]
 )
+
+
+def check_instruction_count(count: int) -> None:
+    if count > MAX_INSTRUCTIONS:
+        raise InputError(
+            f"The program has more than the limit of {MAX_INSTRUCTIONS:,} instructions. Compile a smaller batch, or "
+            "the network in parts."
+        )
 
 
 @dataclass(frozen=True)

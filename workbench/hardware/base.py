@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import json
 import os
-import reprlib
 import typing
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,11 +15,13 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from workbench import display
+from workbench.documents import as_number, shown
 from workbench.files import save_as
-from workbench.hardware.files import suggestion
+from workbench.options import suggestion
 from workbench.result import InputError, UnsupportedError
 
 FORMAT_VERSION = 1
+_NOTHING = ("none", "null", "~", "")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
@@ -49,26 +50,24 @@ class Knob:
 
     def read(self, given: Any) -> Any:
         """The value that `given`, which may be text, stands for."""
-        text = str(given).strip().lower()
-        if self.optional and text in ("none", "null", "~", ""):
+        text = shown(given) if isinstance(given, list | dict) else str(given).strip().lower()
+        if self.optional and text in _NOTHING:
             return None
-        if self.type is bool and text in _BOOLEANS:
-            return _BOOLEANS[text]
+        if self.type is bool and text.removesuffix(".0") in _BOOLEANS:
+            return _BOOLEANS[text.removesuffix(".0")]
         if self.choices and text in self.choices:
             return text
         if self.minimum is not None and self.maximum is not None:
-            try:
-                number = float(text)
-            except ValueError:
-                pass
-            else:
-                if self.minimum <= number <= self.maximum and (self.type is float or number.is_integer()):
-                    return self.type(number)
+            number = as_number(text)
+            if self.minimum <= number <= self.maximum and (self.type is float or number.is_integer()):
+                return self.type(number)
         hint = suggestion(text, self.choices or ()) if self.type is str else ""
         if "fraction" in self.unit:
             hint = " Write 5% as 0.05."
-        shown = given if isinstance(given, str) and len(given) < 40 and given.strip() else reprlib.repr(given)
-        raise InputError(f"{self.name} must be {self.allowed()}, not {shown}.{hint}")
+        if self.type in (int, float) and "," in text and isinstance(given, str):
+            hint = " Write it without a comma, and with a point for decimals."
+        value = given if isinstance(given, str) and len(given) < 40 and given.strip() else shown(given)
+        raise InputError(f"{self.name} must be {self.allowed()}, not {value}.{hint}")
 
 
 def knob(
@@ -124,7 +123,7 @@ class Roofline:
 class Hardware(BaseModel):
     """A frozen, hashable description with flat field names. A kind subclasses it and declares fields with `knob`."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     kind: str
     name: str = "custom"
@@ -135,7 +134,7 @@ class Hardware(BaseModel):
             super().__init__(**self._completed(self._read(fields)))
         except ValidationError as error:
             first = error.errors()[0]
-            raise InputError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
+            raise InputError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}.".removeprefix(": ")) from None
 
     @classmethod
     def knobs(cls) -> tuple[Knob, ...]:
@@ -158,6 +157,8 @@ class Hardware(BaseModel):
     def replace(self, /, **fields: Any) -> Self:
         """A copy with some fields changed, and with whatever depends on them brought into line."""
         changes = self._read(fields)
+        if changes.get("kind", self.kind) != self.kind:
+            raise InputError(f"{self.name} is {self.kind} hardware, and cannot become {changes['kind']}.")
         return self._changed(changes) if changes else self
 
     def to_dict(self) -> dict[str, Any]:
@@ -170,8 +171,8 @@ class Hardware(BaseModel):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the description as YAML, or as JSON if the name ends that way."""
-        path = Path(path)
-        text = json.dumps(self.to_dict(), indent=2) if path.suffix.lower() == ".json" else self.to_yaml()
+        as_json = Path(path).suffix.lower() == ".json"
+        text = json.dumps(self.to_dict(), indent=2) + "\n" if as_json else self.to_yaml()
         save_as(path, text.encode())
 
     def __repr_args__(self) -> Any:
@@ -220,7 +221,8 @@ class Hardware(BaseModel):
             if name in knobs:
                 values[name] = None if value is None and knobs[name].optional else knobs[name].read(value)
             elif name in declared:
-                values[name] = value
+                is_nothing = value is None or (isinstance(value, str) and value.strip().lower() in _NOTHING)
+                values[name] = declared[name].default if is_nothing and not declared[name].default else value
             else:
                 hint = suggestion(name, [*knobs, *declared]) or " The hardware reference lists the fields."
                 raise InputError(f"Unknown field {name!r} for {declared['kind'].default} hardware.{hint}")

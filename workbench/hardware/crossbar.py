@@ -9,13 +9,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from workbench.documents import check_keys, keyed, misspelt
 from workbench.hardware.base import Roofline, knob
 from workbench.hardware.costs import Costs
 from workbench.hardware.design import MAX_CORE_COUNT, CrossbarDesign
 from workbench.hardware.figures import DEVICE_FIGURES, Figures, modelled_figures, to_picosecond
 from workbench.hardware.lowering import lower
 from workbench.hardware.pimsim_import import fields_from_pimsim
-from workbench.result import InputError
 
 _Row = Annotated[tuple[Annotated[float, Field(ge=0)], ...], Field(max_length=MAX_CORE_COUNT + 1)]
 _Table = Annotated[tuple[_Row, ...], Field(max_length=MAX_CORE_COUNT + 1)]
@@ -172,17 +172,23 @@ class CrossbarHardware(CrossbarDesign):
 
     @classmethod
     def _from_foreign(cls, document: Mapping[str, Any], path: Path) -> Self | None:
-        if "chip_config" not in document and "sim_config" not in document:
+        if not any(misspelt(key, ("chip_config", "sim_config")) for key in document):
             return None
         return cls(**fields_from_pimsim(document, path))
+
+    @classmethod
+    def _expanded(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(fields.get("pimsim_run"), Mapping):
+            run = keyed(fields["pimsim_run"], "pimsim_run")
+            check_keys(run, PimsimRun.model_fields, "pimsim_run.")
+            fields["pimsim_run"] = run | {"mode": str(run.get("mode")).lower()}
+        return super()._expanded(fields)
 
     def _implied(self) -> set[str]:
         unset = {name for name, value in self if value is None and type(self).model_fields[name].default is None}
         return super()._implied() | unset
 
     def _changed(self, changes: dict[str, Any]) -> Self:
-        if changes.get("kind", self.kind) != self.kind:
-            raise InputError(f"{self.name} is {self.kind} hardware, and cannot become {changes['kind']}.")
         fields = self._carried_over(changes)
         for table, figures in _TABLES.items():
             if "mesh_rows" not in fields or any(changes.get(name, fields[name]) != fields[name] for name in figures):

@@ -8,11 +8,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from workbench.documents import check_version, ignored_keys, keyed, read_json, read_yaml
+from workbench.files import user_path
 from workbench.hardware.base import FORMAT_VERSION, Hardware
 from workbench.hardware.cluster import ClusterHardware
 from workbench.hardware.crossbar import CrossbarHardware
-from workbench.hardware.files import read_document, suggestion, without_duplicates
+from workbench.hardware.pimsim_import import LARGE_MESH_ADVICE
 from workbench.hardware.systolic import SystolicHardware
+from workbench.options import check_choice, suggestion
 from workbench.result import InputError
 from workbench.shipped import shipped_folder
 
@@ -41,13 +44,13 @@ def load_hardware(source: str | os.PathLike[str] | Hardware | Mapping[str, Any],
     if isinstance(source, Hardware):
         hardware = source
     elif isinstance(source, Mapping):
-        hardware = _from_document(source, "custom")
+        hardware = _from_document(keyed(source, "Hardware"), "custom")
     elif not isinstance(source, str | os.PathLike):
         raise InputError(f"Hardware is a preset's name, a file or a description, not {type(source).__name__}.")
     elif isinstance(source, str) and source in _preset_paths():
         hardware = _preset(source)
-    elif os.path.exists(path := os.path.expanduser(source)):  # noqa: PTH110, PTH111 (pathlib raises on odd names)
-        hardware = _from_file(Path(path))
+    elif os.path.exists(path := user_path(source)):  # noqa: PTH110 (pathlib raises on odd names)
+        hardware = _from_file(path)
     elif Path(source).suffix or len(Path(source).parts) > 1:
         raise InputError(f"The hardware file {source} does not exist.{suggestion(Path(source).stem, preset_names())}")
     else:
@@ -67,33 +70,30 @@ def _preset(name: str) -> Hardware:
 
 
 def _from_file(path: Path) -> Hardware:
-    document = read_document(path)
+    is_json = path.name.lower().endswith((".json", ".json.gz"))
+    content = (read_json if is_json else read_yaml)(path, LARGE_MESH_ADVICE)
+    if not isinstance(content, dict):
+        raise InputError(f"{path} does not describe hardware: it should hold field names with their values.")
     try:
-        for kind in KINDS.values():
-            if (hardware := kind._from_foreign(document, path)) is not None:
-                return hardware
+        document = keyed(content, "Hardware")
+        if not document.keys() & {"kind", "preset", "format_version"}:
+            for kind in KINDS.values():
+                if (hardware := kind._from_foreign(document, path)) is not None:
+                    return hardware
         return _from_document(document, path.stem)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def _from_document(document: Mapping[str, Any], name: str) -> Hardware:
-    fields = {"name": name} | without_duplicates((str(key).strip().lower(), value) for key, value in document.items())
-    version = str(fields.pop("format_version", FORMAT_VERSION)).strip().removesuffix(".0")
-    if version not in map(str, range(1, FORMAT_VERSION + 1)):
-        raise InputError(
-            f"format_version is {version}, and this release reads up to {FORMAT_VERSION}. Upgrade workbench."
-        )
+def _from_document(document: dict[str, Any], name: str) -> Hardware:
+    fields = {"name": name} | document
+    check_version(fields.pop("format_version", 1), FORMAT_VERSION)
+    ignored_keys(document, ("kind", "preset", "format_version"))  # The kind checks the others.
     if "kind" in fields:
         fields["kind"] = str(fields["kind"]).strip().lower()
+        check_choice("kind", fields["kind"], KINDS)
     if "preset" in fields:
         return _preset(str(fields.pop("preset"))).replace(**({"description": ""} | fields))
     if "kind" not in fields:
-        near = [key for key in fields if suggestion(key, ["kind", "preset"])]
-        raise InputError(
-            f"A hardware file needs `kind` ({', '.join(KINDS)}), or a `preset` to start from."
-            + (f" Is {near[0]!r} misspelt?" if near else "")
-        )
-    if (kind := fields["kind"]) not in KINDS:
-        raise InputError(f"Unknown kind {kind!r}.{suggestion(kind, KINDS)} The kinds are {', '.join(KINDS)}.")
-    return KINDS[kind](**fields)
+        raise InputError(f"A hardware file needs `kind` ({', '.join(KINDS)}), or a `preset` to start from.")
+    return KINDS[fields["kind"]](**fields)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from workbench.hardware.crossbar import CrossbarHardware
@@ -48,8 +49,12 @@ def write_pimsim_config(chip: CrossbarHardware, directory: str | os.PathLike[str
     }
     directory = Path(directory)
     directory.mkdir(parents=True, exist_ok=True)
-    tables = {"latency": _table(network.latency_ns), "energy": _table(network.energy_pj)}
-    (directory / NETWORK_FILE).write_text(json.dumps(tables, separators=(",", ":")), encoding="utf-8")
+    with (directory / NETWORK_FILE).open("wb") as file:
+        file.write(b'{"latency":{')
+        file.writelines(_rows(network.latency_ns))
+        file.write(b'},\n"energy":{')
+        file.writelines(_rows(network.energy_pj))
+        file.write(b"}}\n")
     (directory / CONFIG_FILE).write_text(json.dumps(config, indent=2), encoding="utf-8")
     return directory / CONFIG_FILE
 
@@ -119,6 +124,9 @@ def _memory(chip: CrossbarHardware, figures: Figures, name: str) -> dict[str, An
     }
 
 
-def _table(table: np.ndarray) -> dict[str, dict[str, float]]:
+def _rows(table: np.ndarray) -> Iterator[bytes]:
+    """One at a time, since the format lists every pair of nodes."""
     nodes = [*map(str, range(len(table) - 1)), str(MEMORY_NODE)]
-    return {source: dict(zip(nodes, row.tolist(), strict=True)) for source, row in zip(nodes, table, strict=True)}
+    for index, (source, row) in enumerate(zip(nodes, table, strict=True)):
+        values = msgspec.json.encode(dict(zip(nodes, row.tolist(), strict=True)))
+        yield b'%s\n"%s":%s' % (b"," * bool(index), source.encode(), values)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import reprlib
+import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from workbench.documents import as_number, ignored_keys, keyed, read_json, shown, warn_ignored, whole_number
 from workbench.hardware.design import MAX_CORE_COUNT
-from workbench.hardware.files import read_document, suggestion
 from workbench.hardware.mesh import FlitCost
 from workbench.result import InputError, WorkbenchWarning
 
 MEMORY_NODE = -10
+LARGE_MESH_ADVICE = "Describe a large mesh by the network_* fields of a hardware file, not by a table."
 # Our name and pimsim-nn's for each stage of the matrix unit that it times in cycles.
 STAGES = {
     "dac": "dac",
@@ -44,57 +45,69 @@ CORE_FIGURES = {
     "front_end_static_mw": "inst_fetch_static_power",
     "controller_static_mw": "controller_static_power",
 }
+_OTHER_FRONT_END_UNITS = ("inst_decode", "inst_decode_offset", "reg_file", "scalar", "transfer")
+_MEMORY_KEYS = (
+    "period", "memory_size", "data_width", "read_latency_cycle", "write_latency_cycle", "read_dynamic_energy",
+    "write_dynamic_energy", "static_power",
+)  # fmt: skip
+# The keys of each object. They are checked before any is read, so that a misspelt one is named before its effects.
+_KEYS = {
+    "": ("chip_config", "sim_config"),
+    "sim_config": ("sim_mode", "sim_time", "latency_timeout_ms", "report_verbose_level"),
+    "chip_config": ("core_cnt", "global_memory_switch_id", "core_config", "global_memory_config", "network_config"),
+    "network_config": ("bus_topology", "bus_width", "layout", "net_config_file_path"),
+    "core_config": (
+        "period", "rob_size", "global_memory_switch_id", "vector_width", "vector_latency_cycle", "matrix_config",
+        "local_memory_config", "inst_decode_offset_dynamic_power", "vector_reg_static_power",
+        *FRONT_END_POWERS.values(), *CORE_FIGURES.values(),
+        *(f"{unit}_static_power" for unit in _OTHER_FRONT_END_UNITS),
+    ),
+    "matrix_config": (
+        "period", "xbar_array_count", "xbar_size", "xbar_latency", "xbar_read_power", "cell_precision", "pipeline_mode",
+        "dac_resolution", "dac_count", "adc_resolution", "adc_count",
+        *(f"{stage}_{key}" for stage in STAGES.values() for key in ("latency_cycle", "dynamic_power", "static_power")),
+    ),
+    "local_memory_config": _MEMORY_KEYS,
+    "global_memory_config": _MEMORY_KEYS,
+}  # fmt: skip
 
 
-def _number(value: Any, where: str, minimum: float = 0, whole: bool = False) -> Any:
-    try:
-        number = float(str(value))
-    except ValueError:
-        number = math.nan
-    if not minimum <= number < math.inf or (whole and not number.is_integer()):
-        wanted = f"{'a whole number' if whole else 'a number'} of at least {minimum:g}"
-        raise InputError(f"{where} must be {wanted}, not {reprlib.repr(value)}.")
-    return int(number) if whole else number
+def _number(given: Any, where: str, minimum: float = 0) -> float:
+    if not minimum <= (number := as_number(given)) < math.inf:
+        raise InputError(f"{where} must be a number of at least {minimum:g}, not {shown(given)}.")
+    return number
 
 
 class _Section:
-    """One object of the file. It remembers the keys asked for, so that the others can be reported."""
+    """One object of the file. It adds its unknown keys to `ignored`."""
 
-    def __init__(self, values: Any, prefix: str = "") -> None:
-        if not isinstance(values, Mapping):
-            raise InputError(f"{prefix.rstrip('.')} must be an object, not {reprlib.repr(values)}.")
-        self._values, self._prefix = values, prefix
-        self._known: set[str] = set()
-        self._sections: list[_Section] = []
+    def __init__(self, values: Any, ignored: list[str], name: str = "", prefix: str = "") -> None:
+        self._values, self._ignored, self._prefix = keyed(values, prefix.rstrip(".")), ignored, prefix
+        ignored += ignored_keys(self._values, _KEYS[name], prefix=prefix)
 
     def get(self, key: str, default: Any = None) -> Any:
-        self._known.add(key)
         return self._values.get(key, default)
 
     def section(self, key: str) -> _Section:
-        self._sections.append(_Section(self.get(key, {}), f"{self._prefix}{key}."))
-        return self._sections[-1]
+        return _Section(self.get(key, {}), self._ignored, key, f"{self._prefix}{key}.")
 
     def number(self, key: str, default: float = 0, minimum: float = 0) -> float:
         return _number(self.get(key, default), self._prefix + key, minimum)
 
     def count(self, key: str, default: int, minimum: float = 1) -> int:
-        return _number(self.get(key, default), self._prefix + key, minimum, whole=True)
+        return whole_number(self.get(key, default), self._prefix + key, minimum)
 
     def pair(self, key: str, default: list[int] | None) -> tuple[int, int]:
         value, where = self.get(key, default), self._prefix + key
         if not isinstance(value, list) or len(value) != 2:
-            raise InputError(f"{where} must be given as [rows, columns], not {reprlib.repr(value)}.")
-        return _number(value[0], where, 1, whole=True), _number(value[1], where, 1, whole=True)
-
-    def unknown(self) -> list[str]:
-        own = [f"{self._prefix}{key}.{suggestion(key, self._known)}" for key in self._values if key not in self._known]
-        return own + [line for section in self._sections for line in section.unknown()]
+            raise InputError(f"{where} must be given as [rows, columns], not {shown(value)}.")
+        return whole_number(value[0], where, 1), whole_number(value[1], where, 1)
 
 
 def fields_from_pimsim(document: Mapping[str, Any], path: Path) -> dict[str, Any]:
     """The fields of the chip that a configuration file describes, with every figure that it prices stated."""
-    root = _Section(document)
+    ignored: list[str] = []
+    root = _Section(document, ignored)
     if "chip_config" not in document:
         raise InputError(f"A pimsim-nn configuration needs chip_config; this one has {', '.join(document)}.")
     chip = root.section("chip_config")
@@ -125,13 +138,11 @@ def fields_from_pimsim(document: Mapping[str, Any], path: Path) -> dict[str, Any
     if fields["global_memory_read_ns"]:
         gb_s = fields["global_memory_port_bytes"] / fields["global_memory_read_ns"]
         fields["global_memory_gb_s"] = min(max(gb_s, 0.001), 10000)
-    for line in root.unknown():
-        warnings.warn(f"{path}: ignoring, as pimsim-nn does, the unknown key {line}", WorkbenchWarning, stacklevel=2)
+    warn_ignored(path, ignored)
     return fields
 
 
 def _run(run: _Section) -> dict[str, Any]:
-    run.get("report_verbose_level")
     mode = run.count("sim_mode", 0, minimum=0)
     if mode > 1:
         raise InputError(f"sim_config.sim_mode must be 0 (throughput) or 1 (latency), not {mode}.")
@@ -148,7 +159,7 @@ def _core(core: _Section) -> dict[str, Any]:
     figures |= {figure: core.number(key) for figure, key in CORE_FIGURES.items()}
     figures["decode_pj"] += period_ns * core.number("inst_decode_offset_dynamic_power")
     figures["vector_static_mw"] += core.number("vector_reg_static_power")
-    for unit in ("inst_decode", "inst_decode_offset", "reg_file", "scalar", "transfer"):
+    for unit in _OTHER_FRONT_END_UNITS:
         figures["front_end_static_mw"] += core.number(f"{unit}_static_power")
     return {
         "clock_period_ns": period_ns,
@@ -207,7 +218,6 @@ def _memory_node(chip: _Section, core: _Section, core_count: int) -> int:
 
 
 def _network(network: _Section, folder: Path, core_count: int, memory_node: int) -> dict[str, Any]:
-    network.get("bus_topology")
     rows, columns = network.pair("layout", None)
     if rows * columns != core_count:
         raise InputError(
@@ -218,10 +228,8 @@ def _network(network: _Section, folder: Path, core_count: int, memory_node: int)
     if not file_name or not isinstance(file_name, str):
         raise InputError("network_config.net_config_file_path must name the network file.")
     path = folder / PureWindowsPath(file_name).as_posix()
-    document = read_document(path, as_json=True)
-    for key in document.keys() - {"latency", "energy"}:
-        hint = suggestion(key, ["latency", "energy"])
-        warnings.warn(f"{path}: ignoring the unknown key {key}.{hint}", WorkbenchWarning, stacklevel=2)
+    document = keyed(read_json(path, LARGE_MESH_ADVICE), path.name)
+    warn_ignored(path, ignored_keys(document, ("latency", "energy"), prefix=f"{path.name}:"))
     nodes = {str(node): index for index, node in enumerate([*range(core_count), memory_node])}
     fields: dict[str, Any] = {"mesh_rows": rows, "mesh_columns": columns, "flit_bytes": network.count("bus_width", 16)}
     for key, unit in (("latency", "ns"), ("energy", "pj")):
@@ -250,6 +258,10 @@ def _table(sources: Any, nodes: Mapping[str, int], where: str) -> np.ndarray:
     if not isinstance(sources, Mapping) or not all(isinstance(row, Mapping) for row in sources.values()):
         raise InputError(f"{where} must be an object of objects, as [source][destination].")
     table = np.zeros((len(nodes), len(nodes)))
+    for node in set(sources).union(*sources.values()) - nodes.keys():
+        # A file for a larger mesh may be used, so other numbers are no mistake.
+        if not re.fullmatch(r"0|-?[1-9][0-9]*", node):
+            raise InputError(f"{where}: the key {shown(node)} is not the number of a node.")
     for source in sources.keys() & nodes.keys():
         row = table[nodes[source]]
         for destination, value in sources[source].items():

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from workbench.documents import ignored_keys, warn_ignored, whole_number
 from workbench.hardware.base import Hardware, Knob, Roofline, expand_square, knob
-from workbench.hardware.files import suggestion, without_duplicates
 from workbench.result import InputError
 
 MAX_SIDE = 4096
@@ -34,6 +34,7 @@ _SIMDIT_KEYS = {
     "OBUF_AXI_DATA_WIDTH": ("output_port_bits", 1),
     "SIMD_AXI_DATA_WIDTH": ("vector_port_bits", 1),
 }
+_UNUSED_SIMDIT_KEYS = ("inst_mem_capacity_bits", "inst_mem_axi_data_width", "simd_inst_mem_addr_width")
 
 
 def _buffer(default: int, description: str, steps: tuple[int, ...] = _SIZES, main: bool = True) -> Any:
@@ -127,20 +128,17 @@ class SystolicHardware(Hardware):
 
     @classmethod
     def _from_foreign(cls, document: Mapping[str, Any], path: Path) -> Self | None:
-        keys = [str(key).strip().upper() for key in document]
-        if {"KIND", "PRESET"} & set(keys) or not set(_SIMDIT_KEYS) & set(keys):
+        theirs = [key.lower() for key in _SIMDIT_KEYS]
+        if not document.keys() & theirs:
             return None
-        given = without_duplicates(zip(keys, document.values(), strict=True))
         knobs = {each.name: each for each in cls.knobs()}
-        fields = {}
+        # One of our own fields beside SimDIT's keys was meant to act.
+        ours = knobs.keys() - {field for field, _ in _SIMDIT_KEYS.values()} | {"name", "description"}
+        warn_ignored(path, ignored_keys(document, {*theirs, *ours}, _UNUSED_SIMDIT_KEYS))
+        fields: dict[str, Any] = {"name": path.stem, "description": "Read from a SimDIT hardware file"}
         for key, (field, units) in _SIMDIT_KEYS.items():
-            if key not in given:
-                others = [other.lower() for other in given if other not in _SIMDIT_KEYS and "INST_MEM" not in other]
-                near = [other for other in others if suggestion(other, [key.lower()])]
-                hint = f" Is {near[0].upper()!r} misspelt?" if near else ""
-                raise InputError(f"A SimDIT hardware file needs {key}.{hint}")
-            low, high = (units * (end or 0) for end in (knobs[field].minimum, knobs[field].maximum))
-            fields[field] = Knob(key, int, "", "", "", low, high).read(given[key]) // units
-        # SimDIT passes over other keys, of which its compiler's files have many. One of ours was meant to act.
-        fields |= {key.lower(): value for key, value in given.items() if key.lower() in knobs.keys() - fields.keys()}
-        return cls(name=path.stem, description="Read from a SimDIT hardware file", **fields)
+            if key.lower() not in document:
+                raise InputError(f"A SimDIT hardware file needs {key}.")
+            least, most = (units * (end or 0) for end in (knobs[field].minimum, knobs[field].maximum))
+            fields[field] = whole_number(document[key.lower()], key, least, most) // units
+        return cls(**fields | {key: value for key, value in document.items() if key in ours})

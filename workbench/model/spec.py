@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import gzip
 import hashlib
 import json
 import math
 import warnings
-import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from workbench.documents import as_number, check_version, ignored_keys, keyed, read_json, warn_ignored, whole_number
 from workbench.model.model import Model
 from workbench.options import check_choice, check_count
 from workbench.result import InputError, UnsupportedError, WorkbenchWarning
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 1  # Of the keys that we add to SimDIT's.
-MAX_BYTES = 256 * 2**20
 MAX_SIZE = 2**40
 
 _WINDOW = ("N", "C", "KH", "KW", "OH", "OW")
@@ -40,6 +38,14 @@ SIMDIT_OPERATIONS: dict[str, tuple[str, ...]] = {
 }
 _REQUIRED = SIMDIT_OPERATIONS | dict.fromkeys(("depthwise_conv", "depthwise_conv_bias"), _WINDOW)
 _PARAMETERS = ("stride", "sx", "sy", "dilation", "groups")
+_PARAMETER_KEYS = {*_PARAMETERS, *(f"{key}_hw" for key in _PARAMETERS)}
+_SPEC_KEYS = ("mode", "program", "format_version", "batch")
+_ENTRY_KEYS = (
+    "operation", "name", "iterable_dimensions", "operation_parameters", "inputs", "outputs", "batch_dimension", "work",
+)  # fmt: skip
+# What SimDIT's compiler also writes, and its default run passes over.
+_UNUSED_ENTRY_KEYS = ("instance_id", "intermediate", "operation_sequence")
+_UNUSED_PARAMETER_KEYS = ("pad", "ih", "iw", "simd_size", "imm_dummy", "min_val", "denom", "zero")
 
 
 @dataclass(frozen=True)
@@ -161,19 +167,13 @@ def is_spec(source: object) -> bool:
 
 def read_spec(path: Path) -> Spec:
     """At the batch that the file was written for."""
+    document = read_json(path, "Remove its tilings and instructions.")
+    ignored: list[str] = []
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"Cannot read the spec {path}: {getattr(error, 'strerror', None) or error}.") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path} is over the limit of 256 MiB for a spec. Remove its tilings and instructions.")
-    try:
-        spec = _spec(json.loads(content, object_pairs_hook=_without_duplicates), path)
+        spec = _spec(document, path, ignored)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}") from None
+    warn_ignored(path, ignored)
     if unsized := Counter(entry.operation for entry in spec.entries if not entry.sizes):
         listed = ", ".join(f"{operation} ({count})" for operation, count in unsized.items())
         message = f"These entries of {path.name} carry no sizes, so they cost nothing, as in SimDIT: {listed}."
@@ -181,41 +181,23 @@ def read_spec(path: Path) -> Spec:
     return spec
 
 
-def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(mapping := dict(pairs)) < len(pairs):
-        raise InputError(f"The key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} is given twice.")
-    return mapping
-
-
-def _keyed(given: Any, what: str) -> dict[str, Any]:
-    if not isinstance(given, dict):
-        raise InputError(f"{what} must be a JSON object.")
-    return _without_duplicates([(key.strip().lower(), value) for key, value in given.items()])
-
-
 def _whole(what: str, given: Any) -> int:
-    try:
-        number = float(str(given))
-    except ValueError:
-        number = 0.0
-    if not (1 <= number <= MAX_SIZE and number.is_integer()):
-        raise InputError(f"{what} must be a whole number from 1 to 2^40, not {str(given)[:40]}.")
-    return int(number)
+    return whole_number(given, what, 1, MAX_SIZE)
 
 
-def _spec(document: Any, path: Path) -> Spec:
-    top = _keyed(document, "A SimDIT spec")
+def _spec(document: Any, path: Path, ignored: list[str]) -> Spec:
+    top = keyed(document, "A SimDIT spec")
+    check_version(top.get("format_version", 1), FORMAT_VERSION)
+    ignored += ignored_keys(top, _SPEC_KEYS)
     if not isinstance(top.get("program"), list) or "mode" not in top:
         hint = " This is SimDIT's hardware file, which goes with --hw." if "array_n" in top else ""
         raise InputError(f"A SimDIT spec needs a `mode` and a `program` list, and has {', '.join(top)[:80]}.{hint}")
     check_choice("mode", mode := str(top["mode"]).strip().lower(), ("inference", "training"))
-    if _whole("format_version", top.get("format_version", 1)) > FORMAT_VERSION:
-        raise InputError(f"This release reads up to format_version {FORMAT_VERSION}. Upgrade workbench.")
-    given = [_keyed(each, f"Entry {index}") for index, each in enumerate(top["program"])]
+    given = [keyed(each, f"Entry {index}") for index, each in enumerate(top["program"])]
     entries = []
     for index, fields in enumerate(given):
         try:
-            entries.append(_entry(fields, index))
+            entries.append(_entry(fields, index, ignored))
         except InputError as error:
             raise InputError(f"Entry {index} ({fields.get('operation', 'no operation')}): {error}") from None
     if not any(entry.sizes for entry in entries):
@@ -232,17 +214,20 @@ def _spec(document: Any, path: Path) -> Spec:
     return Spec(Path(name).stem, mode, entries, batch)
 
 
-def _entry(fields: dict[str, Any], index: int) -> Entry:
+def _entry(fields: dict[str, Any], index: int, ignored: list[str]) -> Entry:
+    ignored += ignored_keys(fields, _ENTRY_KEYS, _UNUSED_ENTRY_KEYS)
     if not isinstance(fields.get("operation"), str):
         raise InputError(f"It needs an `operation`, and has {', '.join(fields)[:80]}.")
     operation = fields["operation"].strip()
     operation = operation if fields.get("work") else operation.lower()
-    dimensions = _keyed(fields.get("iterable_dimensions") or {}, "iterable_dimensions")
+    dimensions = keyed(fields.get("iterable_dimensions") or {}, "iterable_dimensions")
     sizes = {key.upper(): _whole(key.upper(), size) for key, size in dimensions.items()}
     required = _REQUIRED.get(operation, ())
     if missing := [key for key in required if key not in sizes]:
         raise InputError(f"`iterable_dimensions` needs {', '.join(missing)}, and has {', '.join(sizes) or 'nothing'}.")
     if "KH" in required or "P" in required:
+        if extra := [key for key in sizes if key not in (*required, "IH", "IW") and sizes[key] > 1]:
+            raise InputError(f"Its sizes are {', '.join(required)}, so {extra[0]} would not be counted.")
         sizes = {key: sizes[key] for key in required}
     elif ("H" in sizes) != ("W" in sizes) and required:
         raise InputError(f"`iterable_dimensions` needs both H and W or neither, and has {', '.join(sizes)}.")
@@ -251,8 +236,10 @@ def _entry(fields: dict[str, Any], index: int) -> Entry:
         raise InputError("Its sizes are too large to count.")
     parameters = {}
     if "KH" in required:
-        stated = _keyed(fields.get("operation_parameters") or {}, "operation_parameters")
-        parameters = {key: _pair(key, stated.get(f"{key}_hw", stated[key])) for key in _PARAMETERS if key in stated}
+        stated = keyed(fields.get("operation_parameters") or {}, "operation_parameters")
+        ignored += ignored_keys(stated, _PARAMETER_KEYS, _UNUSED_PARAMETER_KEYS, "operation_parameters.")
+        pairs = {key: stated.get(f"{key}_hw", stated.get(key)) for key in _PARAMETERS}
+        parameters = {key: _pair(key, pair) for key, pair in pairs.items() if pair is not None}
         if (stride := "stride" if "conv" in operation else "sx") not in parameters:
             raise InputError(f"`operation_parameters` needs {stride}, and has {', '.join(stated) or 'nothing'}.")
         groups = parameters.get("groups", (1, 1))[0]
@@ -273,15 +260,17 @@ def _pair(what: str, given: Any) -> tuple[int, int]:
 
 
 def _work(given: Any) -> dict[str, float]:
-    work = _keyed(given, "work")
-    if not all(isinstance(amount, int | float) and 0 <= amount <= MAX_SIZE for amount in work.values()):
+    work = {key: as_number(amount) for key, amount in keyed(given, "work").items()}
+    if not all(0 <= amount <= MAX_SIZE for amount in work.values()):
         raise InputError("`work` must hold numbers of at least 0.")
     return work
 
 
 def _tensor_names(operands: Any) -> tuple[str, ...]:
-    listed = operands if isinstance(operands, list) else []
-    return tuple(str(each["unique_name"]) for each in listed if isinstance(each, dict) and "unique_name" in each)
+    listed = [keyed(each, "") for each in operands if isinstance(each, dict)] if isinstance(operands, list) else []
+    for operand in listed:
+        ignored_keys(operand, ["unique_name"])  # SimDIT's compiler writes many others.
+    return tuple(str(each["unique_name"]) for each in listed if "unique_name" in each)
 
 
 def _leading_dimension(entry: Entry) -> str | None:

@@ -13,8 +13,8 @@ import numpy as np
 
 from workbench.arrays import load_arrays
 from workbench.crossbar.accuracy.matrices import Arrays
-from workbench.hardware.files import suggestion
 from workbench.model import Model
+from workbench.options import suggestion
 from workbench.result import InputError, UnsupportedError
 
 Data = str | os.PathLike[str] | Mapping[str, Any] | None

@@ -9,35 +9,46 @@ from pathlib import Path
 
 from workbench.crossbar.checks import check_program
 from workbench.crossbar.formats import manifest, pimsim
-from workbench.crossbar.program import Program
+from workbench.crossbar.program import Program, check_instruction_count
+from workbench.documents import enough_memory
+from workbench.files import user_path
 from workbench.result import InputError
 
 
 def load_program(path: str | os.PathLike[str]) -> Program:
     """Read a program: one JSON file, plain or gzip, or a directory of `.pim` or JSON files."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     try:
-        if path.is_dir():
-            program = pimsim.read_directory(path)
-            if (path / manifest.FILE).exists():
-                program = manifest.read(path, program)
-        elif path.suffix.lower() == ".pim" and path.exists():
-            raise InputError("A .pim file holds one core. Give the directory that has it and config.json.")
-        else:
-            program = pimsim.read_file(path)
-        check_program(program)
+        with enough_memory(
+            path, "Save it as a directory of .pim files, which needs the least, or simulate it in parts."
+        ):
+            program = _read(path)
+            check_program(program)
     except (InputError, OSError) as error:
         cause = f"{error.strerror}." if isinstance(error, OSError) else error
+        cause = str(cause).replace(f"Cannot read {path}: ", "")
         raise InputError(f"Cannot read the program {path}: {cause}") from None
     return program
 
 
+def _read(path: Path) -> Program:
+    if (path / manifest.FILE).exists():
+        # First, since a later version may have changed any other file.
+        saved = manifest.read(path)
+        return manifest.completed(pimsim.read_directory(path), saved, path)
+    if path.is_dir():
+        return pimsim.read_directory(path)
+    if path.suffix.lower() == ".pim" and path.exists():
+        raise InputError("A .pim file holds one core. Give the directory that has it and config.json.")
+    return pimsim.read_file(path)
+
+
 def save_program(program: Program, path: str | os.PathLike[str], *, binary: bool, listing: bool) -> None:
-    path = Path(path).expanduser()
+    path = user_path(path)
+    check_instruction_count(len(program.instructions))
     check_program(program)
     try:
         if path.suffix.lower() in (".json", ".gz") and not path.is_dir():
-            path.parent.mkdir(parents=True, exist_ok=True)
             pimsim.write_file(program, path, compressed=path.suffix.lower() == ".gz")
             return
         path.mkdir(parents=True, exist_ok=True)

@@ -14,7 +14,8 @@ _HEADER = struct.Struct("<4sII")
 _MAGIC, _VERSION = b"PIMB", 1
 
 
-def read_pim(path: Path, core: int) -> np.ndarray:
+def count_pim(path: Path, core: int) -> int:
+    """How many instructions a sound file holds."""
     with path.open("rb") as file:
         header = file.read(_HEADER.size)
         if not _MAGIC.startswith(header[:4]):
@@ -23,7 +24,7 @@ def read_pim(path: Path, core: int) -> np.ndarray:
             raise InputError(f"core {core}, instruction 0: {path.name} is truncated within its header.")
         _, version, count = _HEADER.unpack(header)
         if version != _VERSION:
-            raise InputError(f"core {core}: {path.name} has version {version}; only version {_VERSION} is known.")
+            raise InputError(f"core {core}: {path.name} has version {version}; this release reads {_VERSION}.")
         body_bytes = path.stat().st_size - _HEADER.size
         if body_bytes != count * INSTRUCTION.itemsize:
             whole = body_bytes // INSTRUCTION.itemsize
@@ -32,8 +33,17 @@ def read_pim(path: Path, core: int) -> np.ndarray:
                 f"core {core}, instruction {min(whole, count)}: {path.name} {fault}; its header gives {count} "
                 "instructions."
             )
-        return np.fromfile(file, INSTRUCTION, count)
+    return count
+
+
+def read_pim(path: Path, instructions: np.ndarray) -> None:
+    """Fill `instructions`, which has the length that `count_pim` gave."""
+    with path.open("rb") as file:
+        file.seek(_HEADER.size)
+        file.readinto(instructions.view(np.uint8).data)
 
 
 def write_pim(path: Path, instructions: np.ndarray) -> None:
-    path.write_bytes(_HEADER.pack(_MAGIC, _VERSION, len(instructions)) + instructions.tobytes())
+    with path.open("wb") as file:
+        file.write(_HEADER.pack(_MAGIC, _VERSION, len(instructions)))
+        instructions.tofile(file)

@@ -3,33 +3,28 @@
 from __future__ import annotations
 
 import math
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
 
-from workbench.crossbar.formats.text import decode, read_json
+from workbench.arrays import load_arrays, save_arrays
 from workbench.crossbar.program import GROUP, Image, Port, Program
+from workbench.documents import check_keys, check_version, ignored_keys, keyed, read_json
 from workbench.result import InputError
 
 FILE = "workbench.json"
 HARDWARE_FILE = "hardware.yaml"
 VERSION = 1
 _TABLES, _WEIGHTS, _MEMORY = "tables.npz", "weights.npy", "memory.npy"
-_MAX_TABLE_BYTES = 4 << 30
+_ADVICE = "Compile the model again."
 
 _Size = Annotated[int, msgspec.Meta(ge=0, le=1 << 50)]
-
-
-class _Header(msgspec.Struct):
-    version: int
-    files: list[str] = []
 
 
 class _Frame(msgspec.Struct):
@@ -40,7 +35,9 @@ class _Frame(msgspec.Struct):
     outputs: tuple[Port, ...]
 
 
-class _Manifest(_Header, kw_only=True):
+class _Manifest(msgspec.Struct, kw_only=True):
+    version: int
+    files: list[str]
     name: str
     mode: Literal["latency", "throughput"] | None
     batch: Annotated[int, msgspec.Meta(ge=1)]
@@ -61,22 +58,15 @@ def write(folder: Path, program: Program) -> None:
         "layer_ids": program.layer_ids,
         "local_memory_bytes": program.local_memory_bytes,
     }
-    with zipfile.ZipFile(folder / _TABLES, "w") as archive:
-        for name, table in tables.items():
-            if table is not None:
-                # Unlike `np.savez`, this writes no date, so that the same program gives the same bytes.
-                entry = zipfile.ZipInfo(f"{name}.npy")
-                entry.compress_type = zipfile.ZIP_DEFLATED
-                with archive.open(entry, "w", force_zip64=True) as file:
-                    np.save(file, table)
+    save_arrays(folder / _TABLES, {name: each for name, each in tables.items() if each is not None}, compressed=True)
     frame = None
     if image := program.image:
         np.save(folder / _MEMORY, np.asarray(image.constants(), np.float32))
         np.save(folder / _WEIGHTS, program.weights())
         frame = _Frame(image.element_bytes, image.frame_address, image.frame_bytes, image.inputs, image.outputs)
     content = _Manifest(
-        VERSION,
-        sorted([FILE, *(file.name for file in folder.iterdir())]),
+        version=VERSION,
+        files=sorted([FILE, *(file.name for file in folder.iterdir())]),
         name=program.name,
         mode=program.mode,  # type: ignore[arg-type]
         batch=program.batch,
@@ -91,24 +81,38 @@ def write(folder: Path, program: Program) -> None:
 
 
 def saved_files(folder: Path) -> set[str]:
-    return set(decode(read_json(folder / FILE), _Header, FILE).files)
+    files = keyed(read_json(folder / FILE, _ADVICE), FILE).get("files")
+    return set(map(str, files)) if isinstance(files, list) else set()
 
 
-def read(folder: Path, bare: Program) -> Program:
-    """Complete a program that was read from pimsim-nn's files. Those have the last word, so users may edit them."""
+def read(folder: Path) -> _Manifest:
+    document = read_json(folder / FILE, _ADVICE)
+    try:
+        fields = keyed(document, "It")
+        ignored_keys(fields, ["version"])
+        fields["version"] = check_version(fields.get("version"), VERSION, "its format version")
+        check_keys(fields, _Manifest.__struct_fields__)
+        if fields.get("image"):
+            image = fields["image"] = _object(fields["image"], _Frame.__struct_fields__, "image")
+            for side in ("inputs", "outputs"):
+                if isinstance(image.get(side), list):
+                    image[side] = [_object(port, Port.__match_args__, f"image.{side}") for port in image[side]]
+        return msgspec.convert(fields, _Manifest, strict=False)
+    except (InputError, msgspec.ValidationError) as error:
+        raise InputError(f"{FILE}: {error}") from None
+
+
+def _object(given: Any, known: tuple[str, ...], name: str) -> dict[str, Any]:
+    check_keys(fields := keyed(given, name), known, f"{name}.")
+    return fields
+
+
+def completed(bare: Program, saved: _Manifest, folder: Path) -> Program:
+    """Add to a program that was read from pimsim-nn's files. Those have the last word, so users may edit them."""
     from workbench.hardware import CrossbarHardware, load_hardware
 
-    content = read_json(folder / FILE)
-    if (version := decode(content, _Header, FILE).version) > VERSION:
-        raise InputError(f"It has format version {version}, and this release reads up to {VERSION}. Upgrade workbench.")
-    saved = decode(content, _Manifest, FILE)
-    with _reading(_TABLES), zipfile.ZipFile(folder / _TABLES) as archive:
-        if sum(entry.file_size for entry in archive.infolist()) > _MAX_TABLE_BYTES:
-            raise ValueError(f"it unpacks to more than {_MAX_TABLE_BYTES >> 30} GiB")
-        tables = {
-            name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name)) for name in archive.namelist()
-        }
-        program = _with_tables(bare, tables, len(saved.layer_names))
+    with _reading(_TABLES):
+        program = _with_tables(bare, load_arrays(folder / _TABLES), len(saved.layer_names))
     hardware = load_hardware(folder / HARDWARE_FILE) if (folder / HARDWARE_FILE).exists() else None
     return replace(
         program,
@@ -132,7 +136,7 @@ def _with_tables(bare: Program, tables: dict[str, np.ndarray], layer_count: int)
     if any((groups[name] < 0).any() for name in ("first_crossbar", "rows", "columns", "block")):
         raise ValueError("an array group has a negative field")
     for layers in layer_ids, groups["layer"]:
-        if layers is not None and ((layers < 0) | (layers >= max(layer_count, 1))).any():
+        if layers is not None and not 0 <= layers.min(initial=0) <= layers.max(initial=0) < max(layer_count, 1):
             raise ValueError(f"it refers to a layer that {FILE} does not name")
 
     # The directory has an empty list for each unused core. Those are not part of the program.
@@ -199,5 +203,7 @@ def _check_port(port: Port, frame: _Frame) -> None:
 def _reading(name: str | Path) -> Iterator[None]:
     try:
         yield
+    except MemoryError:
+        raise
     except Exception as error:  # NumPy and zipfile have no common error for a damaged file
-        raise InputError(f"{name} is missing or damaged ({error}). Compile the model again.") from None
+        raise InputError(f"{name} is missing or damaged ({error}). {_ADVICE}") from None

@@ -1,122 +1,134 @@
-"""Instructions as JSON."""
+"""Instructions as JSON. A program repeats few distinct ones, so each distinct text is read or written once."""
 
 from __future__ import annotations
 
-import codecs
-import difflib
-import gzip
 import re
-import zlib
-from collections.abc import Iterable
-from itertools import repeat
-from operator import attrgetter
-from pathlib import Path
-from typing import Annotated, Any
+import struct
+from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from workbench.crossbar.isa import FUNCTIONS, INSTRUCTION, OPERANDS, Op, operands
+from workbench.crossbar.isa import FUNCTIONS, INSTRUCTION, OPERANDS, REGISTER_COUNT, Op, operands
+from workbench.crossbar.program import check_instruction_count
+from workbench.documents import as_number, ignored_keys, keyed, parse_json, shown, whole_number, without_duplicates
+from workbench.options import suggestion
 from workbench.result import InputError
 
-MAX_JSON_BYTES = 2 << 30
-
-_Byte = Annotated[int, msgspec.Meta(ge=0, le=255)]
-_Word = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
-_Fraction = Annotated[float, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
-
-
-class _Offset(msgspec.Struct, frozen=True, gc=False):
-    offset_select: _Word = 0
-    offset_value: _Word = 0
-
-
-class _Instruction(msgspec.Struct, gc=False):
-    op: str
-    rd: _Byte = 0
-    rs1: _Byte = 0
-    rs2: _Word = 0
-    imm: _Word | _Fraction = 0  # PIMCOMP writes fractions, which pimsim-nn cuts off
-    len: _Word = 0
-    size: _Word = 0
-    offset: _Offset = _Offset()
-    offset_value: _Word = 0
-    group: _Word = 0
-    mbiw: _Word = 0
-    relu: _Word | bool = 0
-    ibiw: _Word = 0
-    obiw: _Word = 0
-    core: _Word = 0
-    event_register: _Word = 0
-    wait_value: _Word = 0
-    entries: _Word = 0
-    function: str = ""
+_OPCODES = {opcode.name.lower(): opcode for opcode in Op}
+_RECORD = struct.Struct("<BBBBiiii")
+_OFFSET_KEYS = ("offset_select", "offset_value")
+# PIMCOMP writes operands that an instruction does not have.
+_ANY_KEY = {"offset"}.union(*OPERANDS.values()) - set(_OFFSET_KEYS)
+_TRUTHS = {"true": 1, "false": 0}
+# A list is worked on in pieces, so that the memory beside its text does not grow with it.
+_PIECE_BYTES = 4 * 2**20
+_PIECE_INSTRUCTIONS = 2**17
+_MOST_REMEMBERED = 2**19
+_BETWEEN_OBJECTS = re.compile(rb"\}\s*(,)\s*\{")
+_LIST_START = re.compile(rb"\s*(null\s*$|\[\s*[{\]])")
 
 
-_OPCODES = {opcode.name.lower(): int(opcode) for opcode in Op}
-_UNKNOWN = 255
+class _Key:
+    """Equal only to itself, so that an object keeps a key that is given twice."""
+
+    def __init__(self, kind: type, name: str) -> None:
+        self.name = name
 
 
-def read_json(path: Path) -> memoryview:
-    """The bytes of a JSON file, plain or gzip."""
-    with path.open("rb") as file:
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-        content = bytearray()
-        try:
-            while chunk := stream.read(1 << 20):
-                content += chunk
-                if max(len(content), path.stat().st_size) > MAX_JSON_BYTES:
-                    raise InputError(
-                        f"{path.name} holds more than {MAX_JSON_BYTES >> 30} GiB of JSON. Split it into a directory "
-                        "with one file for each core."
-                    )
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise InputError(f"{path.name} is a truncated or damaged gzip file: {error}.") from None
-    return memoryview(content)[len(codecs.BOM_UTF8) * content.startswith(codecs.BOM_UTF8) :]
+def split_object(content: bytearray, where: str) -> dict[str, msgspec.Raw]:
+    """The keys of a JSON object, each with the text of its value."""
+    parts = _decode(content, dict[_Key, msgspec.Raw], where)
+    return keyed(without_duplicates([(key.name, text) for key, text in parts.items()]), where)
 
 
-def decode(content: memoryview | msgspec.Raw, shape: Any, where: str) -> Any:
-    """Parse JSON of a given type. A fault in a list of instructions names the instruction."""
+def _decode(content: bytes | bytearray | memoryview, shape: Any, where: str) -> Any:
     try:
-        return msgspec.json.decode(content, type=shape, strict=False)
-    except msgspec.ValidationError as error:
-        if found := re.fullmatch(r"(.*) - at `\$\[(\d+)\]\.?(.*)`", str(error)):
-            problem, number, key = found.groups()
-            raise InputError(f"{where}, instruction {number}: {key}{': ' * bool(key)}{problem}.") from None
-        raise InputError(f"{where}: {error}.") from None
+        return msgspec.json.decode(content, type=shape, dec_hook=_Key)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"{where} is not valid JSON in UTF-8: {error}.") from None
+        raise InputError(f"{where} is not a program's JSON, in UTF-8: {error}.") from None
 
 
-def decode_instructions(content: memoryview | msgspec.Raw, core: int) -> np.ndarray:
-    parsed = decode(content, list[_Instruction] | None, f"core {core}") or []
-    objects = np.fromiter(parsed, object, len(parsed))
-    instructions = np.zeros(len(parsed), INSTRUCTION)
-    opcodes = np.fromiter(map(_OPCODES.get, map(attrgetter("op"), parsed), repeat(_UNKNOWN)), np.uint8, len(parsed))
-    for number in np.flatnonzero(opcodes == _UNKNOWN).tolist():
-        opcodes[number] = _OPCODES[_known(parsed[number].op, _OPCODES, "opcode", core, number)]
-    instructions["opcode"] = opcodes
-    # Column by column, since a Python loop over millions of instructions would take longer than all the rest.
-    for opcode in map(Op, np.flatnonzero(np.bincount(opcodes)).tolist()):
-        numbers = np.flatnonzero(opcodes == opcode)
-        members = objects[numbers].tolist()
-        fields = OPERANDS[opcode]
+class InstructionReader(dict[bytes, bytes]):
+    """Reads the lists of one program. As a mapping, it holds the record for the text of each instruction met."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.ignored: set[str] = set()
+
+    def read(self, content: bytearray | msgspec.Raw, core: int) -> Iterator[bytes]:
+        """One core's `INSTRUCTION` records, in pieces."""
+        first = self.count
+        for piece in _pieces(memoryview(content), f"core {core}"):
+            check_instruction_count(self.count + len(piece))
+            if len(self) > _MOST_REMEMBERED:
+                self.clear()
+            try:
+                yield b"".join(map(self.__getitem__, map(bytes, piece)))
+            except InputError as error:
+                number = next(number for number, text in enumerate(piece) if bytes(text) not in self)
+                raise InputError(f"core {core}, instruction {self.count - first + number}: {error}") from None
+            self.count += len(piece)
+
+    def __missing__(self, text: bytes) -> bytes:
+        given = keyed(parse_json(text, "in its text"), "An instruction")
+        if "op" not in given:
+            raise InputError(f"It needs an `op`, and has {', '.join(given)[:80] or 'nothing'}.")
+        opcode = _OPCODES[_known(given["op"], _OPCODES, "opcode")]
+        self.ignored.update(ignored_keys(given, _KEYS[opcode], _ANY_KEY))
+        if "offset" in _KEYS[opcode]:
+            offset = keyed(given.get("offset", {}), "offset")
+            self.ignored.update(ignored_keys(offset, _OFFSET_KEYS, prefix="offset."))
+            given |= {key: offset.get(key, 0) for key in _OFFSET_KEYS}
+        fields = dict.fromkeys(INSTRUCTION.names or (), 0) | {"opcode": opcode}
         # pimsim-nn's hazard check reads the `rs1` of a `send`.
-        for name, field in (fields | {"rs1": "rs1"} if opcode == Op.SEND else fields).items():
-            values: Iterable[int]
-            if name == "function":
-                names = FUNCTIONS[opcode]
-                values = (names.index(_known(parsed[n].function, names, "function", core, int(n))) for n in numbers)
-            else:
-                values = map(attrgetter(f"offset.{name}" if _is_nested(opcode, name) else name), members)
-            instructions[field][numbers] = np.fromiter(values, np.int32, len(members))
-    return instructions
+        for name, field in (OPERANDS[opcode] | {"rs1": "rs1"} if opcode == Op.SEND else OPERANDS[opcode]).items():
+            fields[field] = _operand(opcode, name, given.get(name, 0))
+        record = self[text] = _RECORD.pack(*fields.values())
+        return record
 
 
-def encode_instructions(instructions: np.ndarray) -> bytes:
-    records = instructions.tolist()
-    lines = {record: _encode(record) for record in set(records)}
-    return b"[" + b",\n".join(map(lines.__getitem__, records)) + b"]"
+def _pieces(text: memoryview, where: str) -> Iterator[list[msgspec.Raw]]:
+    if not _LIST_START.match(text):
+        raise InputError(f"{where} must be a list of objects, one for each instruction.")
+    start, opening = 0, b""
+    while cut := _BETWEEN_OBJECTS.search(text, start + _PIECE_BYTES):
+        try:
+            piece = _decode(b"".join([opening, text[start : cut.start(1)], b"]"]), list[msgspec.Raw], where)
+        except InputError:  # The cut was inside an instruction, or there is a fault, which the rest will show.
+            break
+        yield piece
+        start, opening = cut.end(1), b"["
+    yield _decode(opening + text[start:] if opening else text, list[msgspec.Raw] | None, where) or []
+
+
+def _operand(opcode: Op, name: str, given: Any) -> int:
+    if name == "function":
+        return FUNCTIONS[opcode].index(_known(given, FUNCTIONS[opcode], "function"))
+    if name in ("rd", "rs1"):
+        return whole_number(given, name, 0, REGISTER_COUNT - 1)
+    if name == "imm" and abs(number := as_number(given)) < 2**31:
+        return int(number)  # PIMCOMP writes fractions, which pimsim-nn cuts off.
+    if name == "relu":
+        given = _TRUTHS.get(str(given).strip().lower(), given)
+    return whole_number(given, name, -(2**31), 2**31 - 1)
+
+
+def _known(given: Any, names: Any, what: str) -> str:
+    if (name := str(given).strip().lower()) not in names:
+        raise InputError(f"unknown {what} {shown(given)}.{suggestion(name[:40], names)}")
+    return name
+
+
+def encode_instructions(instructions: np.ndarray) -> Iterator[bytes]:
+    """A JSON list, in pieces."""
+    yield b"["
+    for start in range(0, len(instructions), _PIECE_INSTRUCTIONS):
+        records = instructions[start : start + _PIECE_INSTRUCTIONS].tolist()
+        lines = {record: _encode(record) for record in set(records)}
+        yield b",\n" * bool(start) + b",\n".join(map(lines.__getitem__, records))
+    yield b"]"
 
 
 def _encode(instruction: tuple[int, ...]) -> bytes:
@@ -130,12 +142,10 @@ def _encode(instruction: tuple[int, ...]) -> bytes:
 
 
 def _is_nested(opcode: Op, name: str) -> bool:
-    return name.startswith("offset_") and "offset_select" in OPERANDS[opcode]
+    return name in _OFFSET_KEYS and "offset_select" in OPERANDS[opcode]
 
 
-def _known(name: str, names: Iterable[str], what: str, core: int, number: int) -> str:
-    if (plain := name.strip().lower()) in names:
-        return plain
-    nearest = difflib.get_close_matches(plain[:40], names, n=1)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    raise InputError(f"core {core}, instruction {number}: unknown {what} {name[:40]!r}.{hint}")
+_KEYS = {
+    opcode: {"op", *("offset" if _is_nested(opcode, name) else name for name in names)}
+    for opcode, names in OPERANDS.items()
+}
