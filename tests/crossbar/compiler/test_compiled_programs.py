@@ -7,7 +7,8 @@ import pytest
 
 import workbench as wb
 from workbench.crossbar import functional
-from workbench.crossbar.compiler import plan
+from workbench.crossbar.compiler import emission, plan
+from workbench.crossbar.compiler.limits import LIMITS
 from workbench.crossbar.isa import Op
 
 
@@ -170,3 +171,15 @@ def test_a_softmax_too_wide_for_one_core_is_cut_up(width, batch):
     model = builder.build(builder.activation(builder.input([width]), "softmax")).with_batch(batch)
     result = run(model, wb.load_hardware("isaac", core_count=4, local_memory_bytes=4096), fidelity="verify")
     assert result["status"] == "ok"
+
+
+def test_a_large_program_is_counted_before_it_is_written(monkeypatch):
+    whole = wb.compile("cifar10_cnn", "isaac")
+    monkeypatch.setattr(emission, "_MOST_RESERVED", 0)
+    monkeypatch.setitem(LIMITS, "instructions", (len(whole.instructions), ""))
+    counted = wb.compile("cifar10_cnn", "isaac")
+    assert counted.instructions.tobytes() == whole.instructions.tobytes()
+    assert np.array_equal(counted.layer_ids, whole.layer_ids)
+
+    monkeypatch.setitem(LIMITS, "instructions", (len(whole.instructions) - 1, ""))
+    assert f"{len(whole.instructions):,} instructions" in run("cifar10_cnn", "isaac", fidelity="simulate")["reason"]

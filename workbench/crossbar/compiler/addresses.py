@@ -7,6 +7,8 @@ Every element of every value has a number, and 0 stands for a zero. A tensor is 
 from __future__ import annotations
 
 import math
+from array import array
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -39,9 +41,9 @@ class Geometry(NamedTuple):
         named = self.rows + self.pixels + self.channels
         return tuple(axis for axis in range(rank) if axis not in named) + named
 
-    def arrange(self, array: np.ndarray) -> np.ndarray:
+    def arrange(self, elements: np.ndarray) -> np.ndarray:
         """The array as [row, pixel, channel]."""
-        return array.transpose(self.order(array.ndim)).reshape(self.sizes(array.shape))
+        return elements.transpose(self.order(elements.ndim)).reshape(self.sizes(elements.shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +62,7 @@ class Addresses:
     def __init__(self) -> None:
         self._values: list[Value] = []
         self._bases: dict[Value, int] = {}
-        self._starts = [1]
+        self._starts = array("q", [1])  # which NumPy searches without a copy
 
     def numbers(self, view: View) -> np.ndarray:
         if view.numbers is not None:
@@ -75,7 +77,7 @@ class Addresses:
         return numbers.transpose(np.argsort(order))
 
     def owner(self, number: int) -> Value | None:
-        return self._values[int(np.searchsorted(self._starts, number, "right")) - 1] if number else None
+        return self._values[bisect_right(self._starts, number) - 1] if number else None
 
     def is_whole_value(self, numbers: np.ndarray) -> Value | None:
         """The value whose elements these are, all of them and in its own order."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.crossbar.compiler import matrix_rows, transfer_rows, vector_rows
+from workbench.crossbar.compiler import layer_rows, matrix_rows, transfer_rows
 from workbench.crossbar.compiler.layers import (
     Access,
     Cut,
@@ -28,7 +28,7 @@ from workbench.crossbar.compiler.options import OPTION, SHARD, TILE_ELEMENTS
 from workbench.crossbar.compiler.outline import Outline, channel_cut, is_tiled
 from workbench.crossbar.compiler.rates import rates
 from workbench.crossbar.compiler.routing import Box, Piece, Router
-from workbench.crossbar.compiler.rows import FIRST_OPERAND_SLOT, NARROWING, OUTPUT, SLOT, SUMS, Row, Template
+from workbench.crossbar.compiler.rows import FIRST_OPERAND_SLOT, OUTPUT, SLOT
 from workbench.crossbar.compiler.streams import (
     CONSTANTS,
     FRAME,
@@ -44,7 +44,6 @@ from workbench.crossbar.compiler.streams import (
 )
 from workbench.crossbar.compiler.vector_rows import Held
 from workbench.crossbar.compiler.weights import Arrays
-from workbench.crossbar.isa import Op
 from workbench.hardware.costs import Costs
 
 # A shortcut must also hold the rows that are on their way along the longer branch.
@@ -193,7 +192,7 @@ class _Builder:
             self.router.pass_sums(*before, site, uses[-1][0], rows, sum_bytes)
         held = self.fetch_for_steps(site, layer, option, shard, steps, uses)
         template = self.templates.get(
-            _finish, self.size, layer, steps, width, channels, bool(before), narrows, *held.items()
+            layer_rows.finish_product, self.size, layer, steps, width, channels, bool(before), narrows, *held.items()
         )
         writer.stream(site, rows, [template], uses)
 
@@ -261,7 +260,7 @@ class _Builder:
             end = max(first, min(layer.operands[0].width, start + layer.slide.columns(width)))
             fetched = self.fetch(site, layer, 0, option, shard, box=piece._replace(first_pixel=first, end_pixel=end))
             uses += fetched.uses + (self.fetch(site, layer, 1, option, shard).uses if head.weighted else [])
-            cases = [_WindowCase(start - first, end - first, mask) for mask in fetched.reach.masks]
+            cases = [layer_rows.WindowCase(start - first, end - first, mask) for mask in fetched.reach.masks]
             kinds = fetched.reach.mask_of
             if per_row > 1:
                 cases = [cases[0]._replace(is_first=nth == 0, is_last=nth == 2) for nth in range(3)]
@@ -273,7 +272,8 @@ class _Builder:
             uses += self.fetch(site, layer, 0, option, shard).uses + self.fetch(site, layer, 1, option, shard).uses
         held = self.fetch_for_steps(site, layer, option, shard, range(len(layer.steps)), uses)
         templates = [
-            self.templates.get(_vector, self.size, layer, width, channels, case, *held.items()) for case in cases
+            self.templates.get(layer_rows.vector, self.size, layer, width, channels, case, *held.items())
+            for case in cases
         ]
         writer.stream(site, layer.firings, templates, uses, pattern)
 
@@ -299,65 +299,7 @@ class _Builder:
             return
         assert isinstance(head, GatherHead)
         box, slots = Box(*shard[1:5]), tuple(in_memory)
-        templates = [self.templates.get(_gather, self.size, head, nth, box, slots) for nth in range(len(head.patterns))]
+        templates = [
+            self.templates.get(layer_rows.gather, self.size, head, nth, box, slots) for nth in range(len(head.patterns))
+        ]
         writer.stream(site, layer.firings, templates, uses + awaited, writer.table(head, lambda: head.pattern_of))
-
-
-class _WindowCase(NamedTuple):
-    first_column: int
-    columns: int
-    present: tuple[bool, ...]
-    is_first: bool = True  # of the firings that make one output row
-    is_last: bool = True
-
-
-def _gather(size: int, head: GatherHead, nth: int, box: Box, in_memory: tuple[bool, ...]) -> Template:
-    return transfer_rows.gather(size, head.patterns[nth, box[0] : box[1], box[2] : box[3]], np.array(in_memory))
-
-
-def _finish(
-    size: int,
-    layer: Layer,
-    steps: range,
-    width: int,
-    channels: int,
-    is_chained: bool,
-    narrows: bool,
-    *held: tuple[int, Held],
-) -> Template:
-    row, result, length = Row(size), OUTPUT + SLOT, width * channels
-    if is_chained:
-        total = result if narrows else OUTPUT
-        row.add(Op.VVADD, length, total, result, result + SLOT, widths=SUMS)
-        result = total
-    if narrows:
-        row.add(Op.VRSU, length, OUTPUT, result, widths=NARROWING)
-        result = OUTPUT
-    if steps:
-        vector_rows.add_steps(row, layer, steps, Held(result, width, channels), dict(held))
-    return row.template()
-
-
-def _vector(
-    size: int, layer: Layer, width: int, channels: int, case: _WindowCase | None, *held: tuple[int, Held]
-) -> Template:
-    row, head = Row(size), layer.head
-    if isinstance(head, ProductHead):
-        vector_rows.add_product(row, width, channels, layer.operands[0].channels, head.by_rows)
-    elif isinstance(head, WindowHead) and case:
-        slots = enumerate(case.present)
-        taps = {
-            tap: Held((FIRST_OPERAND_SLOT + tap) * SLOT, case.columns, channels) for tap, present in slots if present
-        }
-        if not taps or not case.columns:
-            row.add(Op.LLDI, width * channels * size, OUTPUT)
-        elif head.weighted:
-            weights = (FIRST_OPERAND_SLOT + len(case.present)) * SLOT
-            vector_rows.add_depthwise(row, layer.slide, width, case.first_column, taps, weights)
-        else:
-            vector_rows.add_window(
-                row, head.function, layer.slide, width, case.first_column, [*taps.values()], not case.is_first
-            )
-    if case is None or case.is_last:
-        vector_rows.add_steps(row, layer, range(len(layer.steps)), Held(OUTPUT, width, channels), dict(held))
-    return row.template()

@@ -51,8 +51,9 @@ def new_state() -> np.void:
 
 @helper
 def _put(out: np.ndarray, state: Any, opcode: int, rd: int, rs1: int, a: int, b: int, c: int, d: int) -> None:
-    it = out[state.at]
-    it.opcode, it.rd, it.rs1, it.flags, it.a, it.b, it.c, it.d = opcode, rd, rs1, 0, a, b, c, d
+    if state.at < len(out):
+        it = out[state.at]
+        it.opcode, it.rd, it.rs1, it.flags, it.a, it.b, it.c, it.d = opcode, rd, rs1, 0, a, b, c, d
     state.at += 1
 
 
@@ -118,7 +119,8 @@ def _encode(
             elif opcode in (Op.VMV.value, Op.VAVG.value, Op.VRSU.value):
                 first_field = _register(out, state, NO_BOUND if opcode == Op.VRSU.value else extra)
         _put(out, state, opcode, rd, rs1, first_field, second_field, third_field, length)
-        out[state.at - 1].flags = operations[at, FUNCTION]
+        if state.at <= len(out):
+            out[state.at - 1].flags = operations[at, FUNCTION]
 
 
 @kernel
@@ -157,7 +159,10 @@ def encode_program(
     turns: np.ndarray, barriers: int, frame_address: int, frame_bytes: int, widths: Widths, out: np.ndarray,
     layers: np.ndarray,
 ) -> np.ndarray:  # fmt: skip
-    """Core c fires the streams `turns[turn_starts[c]:turn_starts[c + 1]]`. Returns where each core's list starts."""
+    """Core c fires the streams `turns[turn_starts[c]:turn_starts[c + 1]]`. Returns where each core's list starts.
+
+    With an empty `out`, it only counts.
+    """
     most_uses = (flow.streams["end_use"] - flow.streams["first_use"]).max()
     slots, pairs = np.zeros(OUTPUT_SLOT + most_uses, np.int64), np.zeros(OUTPUT_SLOT + most_uses, np.int64)
     ends = np.zeros(len(cores) + 1, np.int64)
@@ -189,19 +194,8 @@ def encode_program(
                 else flow.choices[stream.first_choice + flow.tables[stream.pattern + firing]]
             )
             peer = stream.core if side else stream.peer
-            _encode(
-                out,
-                state,
-                operations,
-                starts[template],
-                starts[template + 1],
-                slots,
-                pairs,
-                peer,
-                stream.group,
-                firing,
-                widths,
-            )
+            first, end = starts[template], starts[template + 1]
+            _encode(out, state, operations, first, end, slots, pairs, peer, stream.group, firing, widths)
             layers[booked : state.at], booked = layer, state.at
         for _ in range(phase, barriers):
             _barrier(out, state, core, cores)

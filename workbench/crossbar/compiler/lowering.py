@@ -38,6 +38,7 @@ _WIDEST_SPREAD_SCALAR = 1024
 
 def lower(graph: p.Graph, local_limit: int) -> Network:
     """`local_limit` is how many elements one operand of one layer may need in local memory, at the least."""
+    check_limit("primitive operations", len(graph.operations))
     moved = (operation.output for operation in graph.operations if isinstance(operation, p.Move))
     largest = max((tensor.size for tensor in (*graph.inputs.values(), *moved)), default=0)
     check_limit("elements in one input or rearranged tensor", largest)
@@ -114,13 +115,17 @@ class _Lowering:
     def add(self, tensor: p.Tensor, geometry: Geometry, operands: list[Operand], **details: object) -> Layer:
         geometry = geometry.within(tensor.shape)
         value = Value(*geometry.sizes(tensor.shape))
-        self.row_count += value.rows
-        check_limit("rows in all layers", self.row_count)
+        self.count_rows(value.rows)
         self.views[tensor] = View(tensor.shape, value, geometry)
         self.layers.append(Layer(self.name, value, operands, cycle=self.cycle, **details))  # type: ignore[arg-type]
         return self.layers[-1]
 
+    def count_rows(self, rows: int) -> None:
+        self.row_count += rows
+        check_limit("rows in all layers", self.row_count)
+
     def gather(self, numbers: np.ndarray) -> Value:
+        self.count_rows(len(numbers))
         head, operands = self.addresses.gather(numbers, self.local_limit)
         self.layers.append(Layer(self.name, Value(*numbers.shape), operands, head, cycle=self.cycle))
         return self.layers[-1].output

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -140,15 +141,15 @@ class Mapper:
         """Cuts the layers into runs that take the chip in turn."""
         check_limit("shards", self.least_crossbars / self.rates.crossbars)
         demands, cycles = self.demands(), self.outline.layers["cycle"]
-        cuts = [end for end in range(1, len(cycles)) if not cycles[end] or cycles[end] != cycles[end - 1]] + [
-            len(cycles)
-        ]
+        # A run may end anywhere but within a recurrence.
+        cuts = np.append(np.flatnonzero((cycles[1:] == 0) | (cycles[1:] != cycles[:-1])) + 1, len(cycles))
         totals = np.concatenate([[0], np.cumsum(demands)])
-        first = 0
+        totals_at_cuts, first, shard_count = totals[cuts], 0, 0
         runs: list[Mapping] = []
         while first < len(cycles):
-            ends = [end for end in cuts if end > first]
-            count = max(1, int(np.searchsorted(totals[ends], totals[first] + 0.85 * self.rates.cores)))
+            passed = np.searchsorted(cuts, first, "right")
+            ends = cuts[passed:]
+            count = max(1, int(np.searchsorted(totals_at_cuts[passed:], totals[first] + 0.85 * self.rates.cores)))
             while (
                 not (run := next(self.fits(self.roomy[1:] + self.tight, range(first, ends[count - 1])), None))
                 and count > 1
@@ -161,7 +162,8 @@ class Mapper:
                 for name in ("phase", "epoch"):
                     run.shards[name] += runs[-1].shards[name].max() + 1
             runs.append(run)
-            check_limit("shards", sum(len(run.shards) for run in runs))
+            shard_count += len(run.shards)
+            check_limit("shards", shard_count)
             first = ends[count - 1]
         options, shards = np.concatenate([run.options for run in runs]), np.concatenate([run.shards for run in runs])
         return Mapping(options, shards, sum(run.score for run in runs), 1, reloads=True)
@@ -186,7 +188,8 @@ class Mapper:
 
     def fit(self, family: _Family, layers: range, moves: int, seed: int) -> Mapping | None:
         options, chip, limits = self.listed(family.limits), self.rates, family.limits
-        options = options[slice(*np.searchsorted(options["layer"], [layers.start, layers.stop]))]
+        # NumPy would copy the whole column to search it, once for every run of layers.
+        options = options[bisect_left(options["layer"], layers.start) : bisect_left(options["layer"], layers.stop)]
         starts = np.searchsorted(options["layer"], range(layers.start, layers.stop + 1))
         if not np.diff(starts).all():
             return None

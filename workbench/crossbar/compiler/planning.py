@@ -14,13 +14,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from workbench.crossbar.compiler import encoding, pricing
+from workbench.crossbar.compiler import emission, pricing
 from workbench.crossbar.compiler.arrangement import arrange
 from workbench.crossbar.compiler.buffering import size_buffers
 from workbench.crossbar.compiler.dataflow import Dataflow, build_dataflow
 from workbench.crossbar.compiler.estimate import measure
 from workbench.crossbar.compiler.fusion import fuse
-from workbench.crossbar.compiler.layers import MatrixHead, Network, Value
+from workbench.crossbar.compiler.layers import MatrixHead, Network
 from workbench.crossbar.compiler.limits import check_limit
 from workbench.crossbar.compiler.lowering import lower
 from workbench.crossbar.compiler.mapping import Mapper, Mapping
@@ -28,13 +28,12 @@ from workbench.crossbar.compiler.outline import Outline, outline
 from workbench.crossbar.compiler.rates import rates
 from workbench.crossbar.compiler.schedule import Schedule, schedule, steady_interval_ns
 from workbench.crossbar.compiler.streams import OutOfMemoryError, Templates
-from workbench.crossbar.isa import INSTRUCTION
 from workbench.crossbar.measurement import Measurement, Usage
 from workbench.crossbar.products import vector_macs
-from workbench.crossbar.program import Image, Port, Program
+from workbench.crossbar.program import Program
 from workbench.hardware.costs import Costs
 from workbench.model.primitives import Graph, Operation
-from workbench.result import InfeasibleError
+from workbench.result import does_not_fit
 
 if TYPE_CHECKING:
     from workbench.model import Model
@@ -94,18 +93,11 @@ class Plan:
         return self._best.dataflow.arrays.bands()
 
     def emit(self) -> Program:
+        usage, best, costs = self.usage, self._best, self._costs
         with self._watch("emit"):
-            instructions, layer_ids, starts = self._encode()
-        usage, dataflow = self.usage, self._best.dataflow
-        image = Image(
-            element_bytes=rates(self._costs).element_bytes,
-            frame_address=dataflow.constant_bytes,
-            frame_bytes=dataflow.frame_bytes,
-            inputs=self._ports(self._network.inputs),
-            outputs=self._ports(self._network.outputs),
-            constants=lambda: _constants(dataflow.addresses),
-            block=dataflow.arrays.block_maker(),
-        )
+            instructions, layer_ids, starts = emission.encode(
+                best.dataflow, best.order, self._templates.made, costs, repeats=self._mode == "throughput"
+            )
         return Program(
             name=self._model.name,
             core_count=int(usage.core_ids[-1]) + 1,
@@ -121,9 +113,9 @@ class Plan:
             layer_ids=layer_ids,
             local_memory_bytes=usage.local_memory_bytes,
             global_memory_bytes=usage.global_memory_bytes,
-            image=image,
+            image=emission.image(self._network, best.dataflow, costs, self._model.element_type),
             pass_times_s=dict(self._watch.times_s),
-            weight_bits=self._costs.weight_bits,
+            weight_bits=costs.weight_bits,
         )
 
     def _search(self, goal: str) -> _Trial:
@@ -189,9 +181,7 @@ class Plan:
             global_bytes += -(-dataflow.arrays.weight_count() * costs.weight_bits // 8)
         available = costs.global_memory.size_bytes
         if global_bytes > available:
-            raise InfeasibleError(
-                f"needs {global_bytes:,} bytes of global memory; the chip has {available:,}", global_bytes / available
-            )
+            raise does_not_fit(global_bytes, "bytes of global memory", "the chip", available)
         heads = (layer.head for layer in self._network.layers)
         return Usage(
             layer_names=tuple(self._network.names),
@@ -203,35 +193,6 @@ class Plan:
             macs=self._model.macs,
             vector_macs=vector_macs(self._model, {head.operation for head in heads if isinstance(head, MatrixHead)}),
             instruction_count=None,
-        )
-
-    def _encode(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        dataflow, order, costs = self._best.dataflow, self._best.order, self._costs
-        flow, counts = dataflow.streams, self._prices["operations"]
-        transfers = flow.streams[flow.streams["peer"] >= 0]
-        operations = counts[flow.choices[order.firings["choice"]]].sum()
-        operations += (counts[transfers["peer_template"]] * transfers["firings"]).sum()
-        check_limit("operations", operations)
-        size_bytes = dataflow.constant_bytes + dataflow.frame_bytes
-        check_limit("bytes of constants and activations in global memory", size_bytes)
-        phases = len(flow.areas)
-        # Samples that follow each other through several phases need a barrier between them too.
-        barriers = phases - 1 + (phases > 1 and self._mode == "throughput")
-        # Pages that stay unwritten cost nothing, so the worst case is reserved.
-        room = operations * encoding.MOST_INSTRUCTIONS_PER_OPERATION + len(order.cores) * (2 + 3 * barriers)
-        instructions, layer_ids = np.empty(room, INSTRUCTION), np.empty(room, np.int32)
-        starts = encoding.encode_program(
-            encoding.new_state(), flow, *pricing.joined(self._templates.made), order.cores,
-            *order.turns(flow, costs.core_count), barriers, dataflow.constant_bytes, dataflow.frame_bytes,
-            pricing.widths(costs), instructions, layer_ids,
-        )  # fmt: skip
-        return instructions[: starts[-1]], layer_ids[: starts[-1]], starts
-
-    def _ports(self, ports: list[tuple[Port, Value]]) -> tuple[Port, ...]:
-        addresses = self._best.dataflow.addresses
-        return tuple(
-            replace(port, dtype=self._model.element_type(port.name).name, offset_bytes=addresses[value])
-            for port, value in ports
         )
 
 
@@ -257,7 +218,3 @@ def _lower(graph: Graph, costs: Costs) -> tuple[Network, Outline]:
         size_buffers(network)
         known[local_limit] = network, outline(network)
     return known[local_limit]
-
-
-def _constants(addresses: dict[Value, int]) -> np.ndarray:
-    return np.concatenate([np.zeros(0), *(value.load().ravel() for value in addresses if value.load)], dtype=np.float32)

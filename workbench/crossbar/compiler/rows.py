@@ -54,24 +54,8 @@ class Row:
         widths: int = ACTIVATIONS,
     ) -> None:
         """Repeats an operation, moving each address by its step in elements. `joined` shares the loop before it."""
-        size = self.size
-        self._loops.append(
-            (
-                opcode,
-                function,
-                widths,
-                length,
-                extra,
-                d,
-                a,
-                b,
-                steps[0] * size,
-                steps[1] * size,
-                steps[2] * size,
-                count,
-                joined,
-            )
-        )
+        step_bytes = (steps[0] * self.size, steps[1] * self.size, steps[2] * self.size)
+        self._loops.append((opcode, function, widths, length, extra, d, a, b, *step_bytes, count, joined))
 
     def scratch(self, elements: int) -> int:
         address = SCRATCH_SLOT * SLOT + self.scratch_bytes

@@ -77,7 +77,8 @@ def schedule(flow: Streams, prices: np.ndarray, costs: Costs, patience: float) -
     owners = np.repeat(np.arange(len(streams)), streams["end_use"] - streams["first_use"])
     links = np.column_stack([linked, owners[linked]])
     firings, queued = np.empty(streams["firings"].sum(), FIRING), np.zeros(len(streams), np.bool_)
-    count, latency_ns = _schedule(flow, prices, chip, state, links, queued, cores, firings, patience)
+    by_phase = np.argsort(streams["phase"], kind="stable")
+    count, latency_ns = _schedule(flow, prices, chip, state, links, queued, cores, by_phase, firings, patience)
     if count < len(firings):
         stuck = streams[state.fired < streams["firings"]]
         raise AssertionError(f"the buffers are too shallow: cores {sorted(set(stuck['core'].tolist()))} cannot finish")
@@ -90,17 +91,8 @@ def steady_interval_ns(flow: Streams, prices: np.ndarray, costs: Costs, order: S
         return order.latency_ns + order.barrier_ns
     starts, turns = order.turns(flow, costs.core_count)
     finishes = np.zeros(_REPLAYED_ROUNDS)
-    _replay(
-        flow,
-        prices,
-        _chip(costs),
-        _state(flow, costs),
-        starts,
-        turns,
-        starts[:-1].copy(),
-        np.zeros(1, FIRING),
-        finishes,
-    )
+    chip, state = _chip(costs), _state(flow, costs)
+    _replay(flow, prices, chip, state, starts, turns, starts[:-1].copy(), np.zeros(1, FIRING), finishes)
     # The first round meets empty buffers, and the last has none behind it to contend with.
     return float(finishes[-2] - finishes[1]) / (_REPLAYED_ROUNDS - 3)
 
@@ -157,28 +149,28 @@ def _turns(streams: np.ndarray, firings: np.ndarray, core_count: int) -> tuple[n
 @kernel
 def _schedule(
     flow: Streams, prices: np.ndarray, chip: Chip, state: _State, links: np.ndarray, queued: np.ndarray,
-    cores: np.ndarray, firings: np.ndarray, patience: float,
+    cores: np.ndarray, by_phase: np.ndarray, firings: np.ndarray, patience: float,
 ) -> tuple[int, float]:  # fmt: skip
-    return _run(flow, prices, chip, state, links, queued, cores, firings, patience)
+    return _run(flow, prices, chip, state, links, queued, cores, by_phase, firings, patience)
 
 
 @helper
 def _run(
     flow: Streams, prices: np.ndarray, chip: Chip, state: _State, links: np.ndarray, queued: np.ndarray,
-    cores: np.ndarray, firings: np.ndarray, patience: float,
+    cores: np.ndarray, by_phase: np.ndarray, firings: np.ndarray, patience: float,
 ) -> tuple[int, float]:  # fmt: skip
     """Always fires the ready stream that can start first. A key can only rise, so it is renewed on leaving the heap."""
     for buffer in range(len(flow.buffers)):
         _recount(flow, state, links, buffer, READ)
         _recount(flow, state, links, buffer, WRITE)
-    count, latency_ns = 0, 0.0
+    count, latency_ns, offered = 0, 0.0, 0
     for phase in range(len(flow.areas)):
         if phase:
             _barrier(chip, state, cores)
         size = 0
-        for number in range(len(flow.streams)):
-            if flow.streams[number].phase == phase:
-                size = _offer(flow, prices, chip, state, queued, number, size, patience)
+        while offered < len(by_phase) and flow.streams[by_phase[offered]].phase == phase:
+            size = _offer(flow, prices, chip, state, queued, by_phase[offered], size, patience)
+            offered += 1
         while size:
             number = state.items[0]
             key = _key(flow, prices, chip, state, number, patience)

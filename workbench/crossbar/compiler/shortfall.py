@@ -12,7 +12,7 @@ from workbench.crossbar.compiler.options import Limits, list_options, list_shard
 from workbench.crossbar.compiler.outline import Outline
 from workbench.crossbar.compiler.rates import Rates
 from workbench.hardware.costs import Costs
-from workbench.result import InfeasibleError
+from workbench.result import InfeasibleError, does_not_fit
 
 
 def least_crossbars(outline: Outline, chip: Rates) -> float:
@@ -28,9 +28,9 @@ def why_not(network: Network, outline: Outline, costs: Costs, chip: Rates, small
     """`smallest` lists the options that take the least of everything."""
     needed, available = least_crossbars(outline, chip), costs.core_count * costs.matrix.crossbar_count
     if needed == math.inf:
-        cells, columns = -(-costs.weight_bits // costs.matrix.cell_bits), costs.matrix.columns
-        reason = f"needs {cells} crossbar columns for one {costs.weight_bits}-bit weight; a crossbar has {columns}"
-        return InfeasibleError(reason, cells / columns)
+        cells = -(-costs.weight_bits // costs.matrix.cell_bits)
+        what = f"crossbar columns for one {costs.weight_bits}-bit weight"
+        return does_not_fit(cells, what, "a crossbar", costs.matrix.columns)
     if needed <= available or costs.reload_weights:
         unlimited = chip._replace(reloads=True)
         options = list_options(outline, unlimited, smallest)
@@ -48,16 +48,13 @@ def why_not(network: Network, outline: Outline, costs: Costs, chip: Rates, small
         f"needs {needed:,} crossbars of {chip.rows}x{costs.matrix.columns}; the chip has {available:,} "
         f"({costs.core_count} cores x {costs.matrix.crossbar_count})"
     )
-    if needed <= available:
-        return InfeasibleError(f"{reason}, but the array groups cannot be divided among the cores to fit", 1.01)
-    return InfeasibleError(reason, needed / available)
+    return _undividable(reason) if needed <= available else InfeasibleError(reason, needed / available)
 
 
 def _short_of_memory(network: Network, options: np.ndarray, costs: Costs, chip: Rates) -> InfeasibleError:
     available, name = costs.local_memory.size_bytes, network.layers[options["layer"][0]].name
     needed = math.ceil(options["memory_bytes"].min() * available / chip.memory_bytes)
-    reason = f"needs {needed:,} bytes of local memory for layer '{name}'; a core has {available:,}"
-    return InfeasibleError(reason, needed / available)
+    return does_not_fit(needed, f"bytes of local memory for layer '{name}'", "a core", available)
 
 
 def _recurrence_too_large(network: Network, cycles: np.ndarray, chosen: np.ndarray, chip: Rates) -> InfeasibleError:
@@ -65,9 +62,13 @@ def _recurrence_too_large(network: Network, cycles: np.ndarray, chosen: np.ndarr
     memory_bytes = np.bincount(cycles, chosen["shards"] * chosen["memory_bytes"] * (cycles > 0))
     shares = np.maximum(crossbars / chip.crossbars, memory_bytes / chip.memory_bytes) / chip.cores
     cycle = shares.argmax()
-    return InfeasibleError(
+    reason = (
         f"needs {crossbars[cycle]:,.0f} crossbars and {memory_bytes[cycle]:,.0f} bytes of local memory at once for "
         f"the recurrence in '{network.layers[np.argmax(cycles == cycle)].name}'; the chip has "
-        f"{chip.cores * chip.crossbars:,} and {chip.cores * chip.memory_bytes:,}",
-        max(float(shares[cycle]), 1.01),
+        f"{chip.cores * chip.crossbars:,} and {chip.cores * chip.memory_bytes:,}"
     )
+    return _undividable(reason) if shares[cycle] <= 1 else InfeasibleError(reason, float(shares[cycle]))
+
+
+def _undividable(reason: str) -> InfeasibleError:
+    return InfeasibleError(f"{reason}, but the array groups cannot be divided among the cores to fit", 1.01)

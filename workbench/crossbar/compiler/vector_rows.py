@@ -160,17 +160,8 @@ def add_depthwise(row: Row, slide: Slide, width: int, first_column: int, taps: d
             apply(row, "copy", channels, d, total, count=count, steps=(channels, 0, 0), joined=True)
         for nth in range(1, len(positions)):
             a, a_step = (total, 0) if nth == 1 else (d, channels)
-            apply(
-                row,
-                "add",
-                channels,
-                d,
-                a,
-                total + nth * pixel_bytes,
-                count=count,
-                steps=(channels, a_step, 0),
-                joined=True,
-            )
+            b = total + nth * pixel_bytes
+            apply(row, "add", channels, d, a, b, count=count, steps=(channels, a_step, 0), joined=True)
 
 
 def add_product(row: Row, width: int, channels: int, depth: int, by_rows: bool) -> None:

@@ -135,9 +135,8 @@ def _row_numbers(block: _Block) -> np.ndarray:
     assert isinstance(head, MatrixHead)
     shape = (source.taps.shape[1], block.layer.slide.kernel, source.channels // head.groups, 1)
     numbers = np.arange(1, np.prod(shape) + 1).reshape(shape)
-    return _unfold(block._replace(end_channel=1), np.broadcast_to(numbers, (*shape[:3], block.layer.output.channels)))[
-        :, 0, 0
-    ]
+    as_weights = np.broadcast_to(numbers, (*shape[:3], block.layer.output.channels))
+    return _unfold(block._replace(end_channel=1), as_weights)[:, 0, 0]
 
 
 def _unfold(block: _Block, weights: np.ndarray) -> np.ndarray:
@@ -151,12 +150,9 @@ def _unfold(block: _Block, weights: np.ndarray) -> np.ndarray:
         i0, i1 = max(block.first_input, group * inputs), min(block.end_input, (group + 1) * inputs)
         c0, c1 = max(block.first_channel, group * outputs), min(block.end_channel, (group + 1) * outputs)
         part = weights[:, :, i0 - group * inputs : i1 - group * inputs, c0:c1]
+        rows = slice(i0 - block.first_input, i1 - block.first_input)
+        lanes = slice(c0 - block.first_channel, c1 - block.first_channel)
         for pixel in range(block.pixels):
             window = matrix[:, pixel * slide.stride : pixel * slide.stride + kernel, :, pixel]
-            window[
-                :,
-                :,
-                i0 - block.first_input : i1 - block.first_input,
-                c0 - block.first_channel : c1 - block.first_channel,
-            ] = part
+            window[:, :, rows, lanes] = part
     return matrix.reshape(-1, block.pixels, channels)
