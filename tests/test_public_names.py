@@ -7,7 +7,7 @@ import workbench as wb
 
 # A name that is released stays for ever. Add one here only on purpose.
 PUBLIC = """
-    load_model Model Builder load_hardware Hardware evaluate accuracy compile simulate load_program Result
+    load_model Model Builder load_hardware Hardware evaluate accuracy compile simulate execute load_program Result
     sweep load_sweep Study Range Explorer views analyze Analysis simdit_table calibrate
     WorkbenchError InputError InfeasibleError UnsupportedError WorkbenchWarning
 """.split()  # noqa: SIM905

@@ -18,6 +18,7 @@ _PUBLIC = {
     "calibrate": "evaluation",
     "compile": "evaluation",
     "simulate": "evaluation",
+    "execute": "evaluation",
     "load_program": "crossbar.backend",
     "simdit_table": "systolic.export",
     "sweep": "search",
