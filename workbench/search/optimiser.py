@@ -1,4 +1,8 @@
-"""Optuna's NSGA-II and TPE, with each proposal that is taken or ruled out moved to an open neighbour."""
+"""Optuna's NSGA-II and TPE, with each proposal that is taken or ruled out moved to an open neighbour.
+
+Optuna's samplers go through their whole study for every proposal. Here each is shown a bounded number of trials, so the
+last trial of a long sweep costs as much to choose as an early one.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.samplers import BaseSampler, NSGAIISampler, TPESampler
 from optuna.samplers.nsgaii import PolynomialMutation
-from optuna.trial import FrozenTrial
+from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from workbench.search.sampling import Sampler
 from workbench.search.space import Choices, Interval, Place, Point, Space
@@ -19,111 +23,132 @@ from workbench.search.space import Choices, Interval, Place, Point, Space
 # Sweeps are hundreds of trials long, so more generations pay better than Optuna's 50 members.
 POPULATION = 16
 MUTATION_ETA = 5.0
-# Optuna's sampler is seeded anew at these intervals, so resuming repeats at most so many of its proposals.
-_RESEED_EVERY = {"nsga2": 64, "tpe": 1}
+TPE_MEMORY = 256  # trials. When it is full, the latest half stay, and the best few before them.
 
 
 class Optimiser(Sampler):
     learns = True
+    # Optuna's sampler is seeded anew at this interval, so resuming repeats at most so many of its proposals.
+    _reseed_every: int
 
     def __init__(
-        self, name: str, space: Space, seed: int, where: Callable[[Point], Any] | None, objectives: int, stored: int
+        self, space: Space, seed: int, where: Callable[[Point], Any] | None, objectives: int, stored: int
     ) -> None:
         super().__init__(space, seed, where)
-        self._name = name
         self._objectives = objectives
-        self._exact_from = stored - stored % _RESEED_EVERY[name]
+        self._exact_from = stored - stored % self._reseed_every
         self._distributions = {name: _distribution(axis) for name, axis in space.axes.items()}
-        self._running: dict[int, optuna.Trial] = {}
-        self._generation = 0
-        self._chosen = _Chosen()
-        self._inner = self._new_inner(0)
-        verbosity = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self._study = optuna.create_study(directions=["minimize"] * objectives, sampler=self._chosen)
-        optuna.logging.set_verbosity(verbosity)
+        self._running: dict[int, Place] = {}
+        self._known: list[FrozenTrial] = []
+        self._study = _new_study(objectives)
 
     def replay(self, number: int, point: Point) -> None:
-        trial = self._begin(number)
         if number >= self._exact_from:
-            self._suggestion(trial)  # moves its random numbers on as they once did
-        self._settle(number, self.space.place(point))
+            self._suggestion(number)  # moves its random numbers on as they once did
+        self._running[number] = self.space.place(point)
 
     def tell(self, number: int, scores: Sequence[float] | None, violation: float) -> None:
-        trial = self._running.pop(number)
-        trial.set_constraint("violation", violation)
-        self._study.tell(trial, scores or [math.inf] * self._objectives)
+        trial = create_trial(
+            values=scores or [math.inf] * self._objectives,
+            params=dict(zip(self._distributions, self._running.pop(number), strict=True)),
+            distributions=self._distributions,
+            constraints={"violation": violation},
+        )
+        trial.number = number
+        self._known.append(trial)
 
     def _propose(self, number: int) -> Place | None:
-        place = self._near(self._suggestion(self._begin(number)), self._rng(number))
+        place = self._near(self._suggestion(number), self._rng(number))
         if place is not None:
-            self._settle(number, place)
+            self._running[number] = place
         return place
 
-    def _begin(self, number: int) -> FrozenTrial:
-        if number >= self._exact_from and number % _RESEED_EVERY[self._name] == 0:
-            self._inner = self._new_inner(number)
-        self._running[number] = self._study.ask()
-        if isinstance(self._inner, NSGAIISampler):
-            # Choose each generation's parents as it starts, in a replay too. Optuna lists them in another order the
-            # first time than ever after, so that first list must go unused.
-            generation = self._inner.get_trial_generation(self._study, self._chosen.trial)
-            if generation != self._generation:
-                self._inner.get_parent_population(self._study, generation)
-                self._generation = generation
-        return self._chosen.trial
-
-    def _suggestion(self, trial: FrozenTrial) -> Place:
-        inner, study = self._inner, self._study
-        together = inner.sample_relative(study, trial, inner.infer_relative_search_space(study, trial))
-        place = []
-        for name, distribution in self._distributions.items():
-            if distribution.single():
-                place.append(self.space.axes[name].nth(0))
-            elif name in together:
-                place.append(together[name])
-            else:
-                place.append(inner.sample_independent(study, trial, name, distribution))
-        return tuple(place)
-
-    def _settle(self, number: int, place: Place) -> None:
-        trial = self._running[number]
-        self._chosen.place = dict(zip(self._distributions, place, strict=True))
+    def _suggestion(self, number: int) -> Place:
+        if number % self._reseed_every == 0:
+            self._inner = self._new_inner(int(self._rng(number).integers(2**31)))
+        trial = create_trial(state=TrialState.RUNNING)
+        varied = {name: span for name, span in sorted(self._distributions.items()) if not span.single()}
+        chosen = self._together(trial, varied)
         for name, span in self._distributions.items():
-            if isinstance(span, CategoricalDistribution):
-                trial.suggest_categorical(name, span.choices)
-            elif isinstance(span, IntDistribution):
-                trial.suggest_int(name, span.low, span.high, log=span.log)
-            elif isinstance(span, FloatDistribution):
-                trial.suggest_float(name, span.low, span.high, log=span.log)
+            if name not in varied:
+                chosen[name] = self.space.axes[name].nth(0)
+            elif name not in chosen:
+                chosen[name] = self._inner.sample_independent(self._study, trial, name, span)
+        return tuple(chosen[name] for name in self._distributions)
 
-    def _new_inner(self, number: int) -> BaseSampler:
-        seed = int(self._rng(number).integers(2**31))
+    def _new_inner(self, seed: int) -> BaseSampler:
+        raise NotImplementedError
+
+    def _together(self, trial: FrozenTrial, varied: dict[str, BaseDistribution]) -> dict[str, Any]:
+        return self._inner.sample_relative(self._study, trial, varied)
+
+
+class Nsga2(Optimiser):
+    _reseed_every = 64
+    _parents: Sequence[FrozenTrial] = ()
+
+    def tell(self, number: int, scores: Sequence[float] | None, violation: float) -> None:
+        super().tell(number, scores, violation)
+        if len(self._known) == POPULATION:
+            self._parents, self._known = _best(self._study, [*self._known, *self._parents], POPULATION), []
+
+    def _new_inner(self, seed: int) -> BaseSampler:
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-            if self._name == "tpe":
-                return TPESampler(seed=seed)
-            return NSGAIISampler(population_size=POPULATION, mutation=PolynomialMutation(MUTATION_ETA), seed=seed)
+            mutation = PolynomialMutation(MUTATION_ETA)
+            return _Population(lambda: self._parents, population_size=POPULATION, mutation=mutation, seed=seed)
 
 
-class _Chosen(BaseSampler):
-    """Lets the study record the place that is really evaluated, whatever was suggested."""
+class Tpe(Optimiser):
+    _reseed_every = 1
 
-    trial: FrozenTrial
-    place: dict[str, float]
+    def tell(self, number: int, scores: Sequence[float] | None, violation: float) -> None:
+        super().tell(number, scores, violation)
+        self._study.add_trial(self._known[-1])
+        if len(self._known) == TPE_MEMORY:
+            # TPE moves away from all but its best tenth, so keeping more of the best would mislead it.
+            latest = TPE_MEMORY // 2
+            self._known = _best(self._study, self._known[:-latest], TPE_MEMORY // 16) + self._known[-latest:]
+            self._study = _new_study(self._objectives)
+            self._study.add_trials(self._known)
 
-    def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
-        self.trial = trial
+    def _new_inner(self, seed: int) -> BaseSampler:
+        return TPESampler(seed=seed, constant_liar=False)
 
-    def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
-        return {}
+    def _together(self, trial: FrozenTrial, varied: dict[str, BaseDistribution]) -> dict[str, Any]:
+        # Samplers see a list of the study's trials that only `ask` renews. They pass over a failed trial.
+        self._study.tell(self._study.ask(), state=TrialState.FAIL)
+        return super()._together(trial, self._inner.infer_relative_search_space(self._study, trial))
 
-    def sample_relative(self, study: optuna.Study, trial: FrozenTrial, search_space: Any) -> dict[str, Any]:
-        return {}
 
-    def sample_independent(
-        self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
-    ) -> Any:
-        return self.place[param_name]
+class _Population(NSGAIISampler):
+    """Breeds and selects from the members that it is given, in place of a study's."""
+
+    def __init__(self, members: Callable[[], Sequence[FrozenTrial]], **settings: Any) -> None:
+        super().__init__(**settings)
+        self._members = members
+
+    def get_trial_generation(self, study: optuna.Study, trial: FrozenTrial) -> int:
+        return 1
+
+    def get_population(self, study: optuna.Study, generation: int) -> list[FrozenTrial]:
+        return []
+
+    def get_parent_population(self, study: optuna.Study, generation: int) -> list[FrozenTrial]:
+        return list(self._members())
+
+
+def _best(study: optuna.Study, trials: list[FrozenTrial], count: int) -> list[FrozenTrial]:
+    """NSGA-II's selection, by rank and then by spread, in the order of their numbers."""
+    chosen = _Population(lambda: trials, population_size=count).select_parent(study, 1)
+    return sorted(chosen, key=lambda trial: trial.number)
+
+
+def _new_study(objectives: int) -> optuna.Study:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    study = optuna.create_study(directions=["minimize"] * objectives)
+    optuna.logging.set_verbosity(verbosity)
+    return study
 
 
 def _distribution(axis: Choices | Interval) -> BaseDistribution:

@@ -103,6 +103,6 @@ def make_sampler(
     enumerate_all = name == "grid" or (space.size is not None and space.size <= trials)
     if enumerate_all or name == "random":
         return Sampler(space, seed, where, in_order=enumerate_all)
-    from workbench.search.optimiser import Optimiser
+    from workbench.search.optimiser import Nsga2, Tpe
 
-    return Optimiser(name, space, seed, where, objectives, stored)
+    return (Tpe if name == "tpe" else Nsga2)(space, seed, where, objectives, stored)
