@@ -117,7 +117,7 @@ def test_a_sweep_resumes_refines_and_exits_with_0(command):
     assert command(SWEEP + " --trials 2 --limit area_mm2=1e-9")[0] == 0
     assert command(SWEEP)[0] == 2
     status, out, _ = command(SWEEP + "2 --trials 4")
-    assert status == 0 and "4 trials of 6 points" in out
+    assert status == 0 and "6 points)\n4 trials" in out
     status, out, _ = command(SWEEP + "2 --refine verify --json")
     results, front = pd.DataFrame(strict(out)["results"]), pd.DataFrame(strict(out)["front"])
     assert status == 0 and list(results["trial"]) == list(range(6)) and set(results["status"]) == {"ok", "infeasible"}

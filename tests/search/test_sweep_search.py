@@ -6,13 +6,14 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
+from optuna.trial import TrialState
 
 import workbench as wb
 from tests.search import analytic
 from workbench.result import COLUMNS
-from workbench.search import SAMPLERS
+from workbench.search import SAMPLERS, optimiser
 from workbench.search.export import to_csv
-from workbench.search.front import non_dominated, pareto_front
+from workbench.search.front import non_dominated
 
 NAMES = list(analytic.SPACE)
 OBJECTIVES = ["latency_ms", "energy_pj", "area_mm2"]
@@ -26,7 +27,9 @@ def unbeaten(costs):
 @pytest.mark.parametrize("width", [1, 2, 3, 5])
 def test_non_dominated_agrees_with_comparing_every_pair(width):
     costs = np.random.default_rng(width).integers(0, 6, (200, width)).astype(float)
-    assert sorted(non_dominated(costs)) == unbeaten(costs)
+    traded = np.column_stack([costs[:, 1:], costs[:, 0] // 2 - costs[:, 1:].sum(axis=1)])  # a large front
+    for each in costs, traded:
+        assert list(non_dominated(each)) == sorted(unbeaten(each), key=lambda row: tuple(each[row]))
 
 
 def test_a_small_space_is_enumerated(quick, tmp_path, monkeypatch):
@@ -41,7 +44,6 @@ def test_a_small_space_is_enumerated(quick, tmp_path, monkeypatch):
     assert results.loc[small, "latency_ms"].isna().all()
     ok = results[~small]
     assert sorted(study.front["trial"]) == list(ok["trial"].iloc[unbeaten(ok[OBJECTIVES])])
-    assert list(pareto_front(results, OBJECTIVES)["trial"]) == list(study.front["trial"])
     assert not list(tmp_path.iterdir())
 
 
@@ -77,6 +79,55 @@ def test_infeasible_points_steer_the_search(quick):
     assert found["nsga2"] > 5 * max(found["random"], 5)
 
 
+@pytest.mark.parametrize("sampler", ["nsga2", "tpe"])
+def test_a_sampler_learns_from_a_bounded_number_of_trials_and_resumes_alike(quick, monkeypatch, tmp_path, sampler):
+    monkeypatch.setattr(optimiser, "TPE_MEMORY", 32)
+    held, tell = [], optimiser.Optimiser.tell
+
+    def counted(self, *told):
+        held.append(len(self._known) + len(self._study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])))
+        tell(self, *told)
+
+    monkeypatch.setattr(optimiser.Optimiser, "tell", counted)
+    options = {"space": {"core_count": "1:1000", "adc_count": "1:128"}, "objectives": "area_mm2", "sampler": sampler}
+    whole = quick(trials=120, **options).results
+    assert max(held) < 64
+    # The area is about the product of the two, whose median over the space is 25,000.
+    assert (whole["core_count"] * whole["adc_count"])[-60:].median() < 25_000 / 2
+    quick(trials=70, out=tmp_path, **options)
+    pd.testing.assert_frame_equal(quick(trials=120, out=tmp_path, **options).results, whole)
+
+
+def test_rows_and_the_summary_lead_with_what_the_sweep_is_about(quick):
+    # Areas are 10.6 a core, and one crossbar a core is too few.
+    study = quick(space={"core_count": [1, 2, 4], "crossbar_count": [1, 96]}, limits={"area_mm2": 25})
+    results = study.results
+    assert list(results)[:9] == ["trial", *study.varied, "model", *OBJECTIVES, "status", "within_limits"]
+    assert list(results["within_limits"]) == [False, True, False, True, False, False]
+    lines = str(study).splitlines()
+    assert lines[1] == "6 trials: 2 on the front, 3 infeasible, 1 past a limit"
+    assert "trial 0: needs 64 crossbars, has 1" in lines[2] and lines[-1].endswith(" 10.6 mm²")
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"limits": {"area_mm2": 10}}, "nearest, trial 0, has area_mm2 21.2 against a limit of 10"),
+        ({"floors": {"area_mm2": 50}}, "nearest, trial 1, has area_mm2 42.4 against a floor of 50"),
+        ({"hardware": {"preset": "isaac", "crossbar_count": 2}}, "needs 64 crossbars, has 8"),
+        ({"where": lambda point: False}, "`where` rules out every point"),
+    ],
+)
+def test_an_empty_front_is_explained_wherever_it_shows(quick, options, reason):
+    with pytest.warns(wb.WorkbenchWarning, match=reason):
+        study = quick(space={"core_count": [2, 4]}, **options)
+    entries = {"one": wb.Result({"status": "ok", "latency_ms": 1.0, "energy_pj": 1.0}), "swept": study}
+    row = wb.views.comparison_table(entries).loc["swept"]
+    assert row["status"] == "infeasible" and reason in row["reason"]
+    assert [trace.name for trace in wb.views.plot_comparison(entries).data] == ["one", "swept: infeasible"]
+    assert reason in str(study) and reason in study._repr_html_()
+
+
 def test_maximised_objectives_limits_and_floors(quick):
     space = {"core_count": [8, 16, 32], "adc_bits": [4, 6, 8]}
     study = quick(space=space, objectives=["throughput_samples_s", "snr_db"], limits={"area_mm2": 100})
@@ -109,7 +160,9 @@ def test_an_invalid_combination_and_a_trial_that_raises_are_rows(quick):
     results = quick(space={"core_count": [12, 13], "mesh_rows": [4], "mesh_columns": [3]}).results
     assert list(results["status"]) == ["ok", "error"]
     assert "13" in results["reason"][1] and results["core_count"][1] == 13
-    results = quick(space={"core_count": [10]}, evaluate=analytic.troubled).results
+    with pytest.warns(wb.WorkbenchWarning, match="front is empty") as caught:
+        results = quick(space={"core_count": [10]}, evaluate=analytic.troubled).results
+    assert caught[0].filename.endswith("conftest.py")  # the caller's line
     assert results[["status", "reason"]].values.tolist() == [["error", "ZeroDivisionError: on purpose"]]
 
 
@@ -117,7 +170,7 @@ def test_refine_keeps_both_sets_of_numbers(quick):
     study = quick(trials=40)
     before = study.results
     refined = study.refine(progress=False)
-    assert sorted(refined["trial"]) == sorted(study.front["trial"])
+    assert list(refined["trial"]) == list(study.front["trial"]) != sorted(study.front["trial"])
     assert (refined["fidelity"] == "simulate").all() and (refined["latency_ms"] > refined["estimate_latency_ms"]).all()
     pd.testing.assert_frame_equal(study.results[before.columns], before)
     assert study.results["simulate_latency_ms"].notna().sum() == len(refined)
@@ -161,6 +214,10 @@ def test_the_default_objectives_follow_the_hardware(quick):
         ({"sampler": "grid", "space": {"read_noise": "0:0.1"}}, "needs a step"),
         ({"trials": 0}, "trials"),
         ({"trials": 10**9, "space": {"read_noise": "0:0.1"}}, "at most 200,000"),
+        ({"trials": 150_000, "models": ["lenet", "cifar10_cnn"], "space": {"read_noise": "0:0.1"}}, "100,000 trials"),
+        ({"space": {"batch": wb.Range(1, 10**6, 1)}}, "100,000 choices"),
+        ({"hardware": "dgx-a100", "space": {"mapping": "energy"}}, "no choice of mappings"),
+        ({"hardware": "systolic-16", "space": {"batch": [1]}, "objectives": "snr_db"}, "no model of quantisation"),
         ({"mode": "training"}, "no mode"),
         ({"where": lambda point: point["cores"]}, "KeyError"),
         ({"models": ["lenet", "lenet"]}, "twice"),
@@ -177,7 +234,9 @@ def test_exports_round_trip(quick, tmp_path):
     study = quick(trials=30)
     study.export(tmp_path / "new" / "table.PARQUET")
     study.export(tmp_path / "table.csv")
-    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "new" / "table.PARQUET"), study.results)
+    stored = pd.read_parquet(tmp_path / "new" / "table.PARQUET")
+    pd.testing.assert_frame_equal(stored.drop(columns="on_front"), study.results)
+    assert set(stored["trial"][stored["on_front"]]) == set(study.front["trial"])
     read = pd.read_csv(tmp_path / "table.csv")
     pd.testing.assert_frame_equal(read[OBJECTIVES], study.results[OBJECTIVES], rtol=1e-14)
     with pytest.raises(wb.InputError, match=r"\.csv or \.parquet"):

@@ -97,7 +97,19 @@ def test_other_files_are_not_overwritten(quick, tmp_path):
 def test_a_later_format_is_named(quick, tmp_path):
     quick(trials=1, out=tmp_path)
     (tmp_path / "sweep.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(wb.InputError, match="format version 2"):
+    with pytest.raises(wb.InputError, match="format_version is 2"):
+        wb.load_sweep(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"seeds": 1}, "'seed'"), ({"space": {"core_count": 4}}, "sweep.json"), ({"models": [{}]}, "`name`")],
+)
+def test_a_damaged_setup_is_named(quick, tmp_path, change, message):
+    quick(trials=1, out=tmp_path)
+    file = tmp_path / "sweep.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | change))
+    with pytest.raises(wb.InputError, match=message):
         wb.load_sweep(tmp_path)
 
 
@@ -153,4 +165,4 @@ def test_a_folder_of_every_format_version_opens(version):
     study, then = wb.load_sweep(folder), pd.read_csv(folder.with_suffix(".csv")).dropna(axis=1, how="all")
     pd.testing.assert_frame_equal(study.results[then.columns], then, check_dtype=False)
     assert study.design(1).core_count == 4
-    assert list(study.refined["trial"]) == sorted(study.front["trial"]) != []
+    assert list(study.refined["trial"]) == list(study.front["trial"]) != []

@@ -71,7 +71,8 @@ def test_memory_and_its_capacity_share_a_unit(paper):
 
 
 def test_changes_against_a_pin_know_which_way_is_better(paper):
-    page = summary.headline_html(paper.replace(latency_ms=0.25, energy_pj=5e6, throughput_samples_s=6000), paper)
+    changed = wb.Result(paper.to_dict() | {"latency_ms": 0.25, "energy_pj": 5e6, "throughput_samples_s": 6000})
+    page = summary.headline_html(changed, paper)
     assert 'wb-better">−50.0%' in page and 'wb-worse">+25.0%' in page and 'wb-better">3×' in page
 
 

@@ -49,6 +49,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             app(arguments, prog_name="workbench")
+    except MemoryError:
+        note("Error: this computer ran out of memory. Use a smaller model, batch or sweep, or a lower fidelity.")
+        sys.exit(2)
     except (WorkbenchError, OSError) as error:
         note(f"Error: {error}")
         sys.exit(2 if isinstance(error, InputError | OSError) else 1)

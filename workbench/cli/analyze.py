@@ -7,7 +7,8 @@ from typer import Option
 
 from workbench.cli import arguments as a
 from workbench.cli.output import only_ours_on_stdout, say, say_frame, say_json, say_table
-from workbench.result import COUNT_COLUMNS, InputError, UnsupportedError
+from workbench.options import check_choice
+from workbench.result import COUNT_COLUMNS, UnsupportedError
 
 _TABLES = {"layer": "layers", "phase": "phases", "operator": "operators"}
 
@@ -24,8 +25,8 @@ def analyze(
     as_json: a.Json = False,
 ) -> None:
     """Count a model's parameters, operations, bytes and memory."""
-    if by and (by := by.lower().removesuffix("s")) not in _TABLES:
-        raise InputError(f"--by takes layer, phase or operator, not {by!r}.")
+    if by:
+        check_choice("--by", by := by.lower().removesuffix("s"), _TABLES)
     sizes, names = a.dimensions(dims), [name.strip() for text in free or [] for name in text.split(",")]
     try:
         with only_ours_on_stdout():

@@ -8,6 +8,7 @@ from typer import Option
 
 from workbench.cli import arguments as a
 from workbench.cli.output import note, only_ours_on_stdout, say, say_json
+from workbench.options import check_choice
 from workbench.result import InputError
 
 # Each format's writer takes a model, which for training is its `TrainingGraph`, and a path. It returns warnings.
@@ -34,9 +35,8 @@ def export(
 ) -> None:
     """Write a model, or its training step, for another tool."""
     kind, mode = kind.lower(), mode.lower()
-    for flag, value, choices in (("--format", kind, FORMATS), ("--mode", mode, _MODES)):
-        if value not in choices:
-            raise InputError(f"{flag} must be one of {', '.join(choices)}, not {value!r}.")
+    check_choice("--format", kind, FORMATS)
+    check_choice("--mode", mode, _MODES)
     recipe = {name: value for name, value in (("loss", loss), ("optimizer", optimizer)) if value}
     if recipe and mode != "training":
         raise InputError("--loss and --optimizer need --mode training.")

@@ -8,6 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from workbench.files import user_path
 from workbench.result import InputError
 from workbench.shipped import shipped_folder
 
@@ -20,7 +21,7 @@ def lab(
     no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
 ) -> None:
     """Open the explorer in JupyterLab. Notebooks that DIR lacks are put there; none is overwritten."""
-    folder = folder.expanduser().absolute()
+    folder = user_path(folder).absolute()
     place_notebooks(folder)
     command = [sys.executable, *jupyter_arguments(folder)]
     command += [f"--port={port}"] * (port is not None) + ["--no-browser"] * no_browser
@@ -42,6 +43,7 @@ def place_notebooks(folder: Path) -> None:
 def jupyter_arguments(folder: Path) -> list[str]:
     """What follows `python` to serve `folder` on loopback. Jupyter's token stays on."""
     return [
+        "-P",  # a file of the user's, such as random.py, must not stand in for a module
         "-m",
         "jupyterlab",
         "--ip=127.0.0.1",

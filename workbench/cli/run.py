@@ -8,7 +8,7 @@ from typer import Option
 from workbench import evaluation
 from workbench.cli import arguments as a
 from workbench.cli.output import finish, only_ours_on_stdout
-from workbench.files import write_whole
+from workbench.files import save_as
 from workbench.result import InputError
 
 
@@ -37,6 +37,8 @@ def run(
         chip = a.chip_from(hw, changes)
         if save_strategy and chip.kind != "cluster":
             raise InputError(f"Only a cluster has a strategy to save, and {chip.name} is of kind {chip.kind!r}.")
+        if simdit_csv and chip.kind != "systolic":
+            raise InputError(f"Only a systolic chip has SimDIT's columns, and {chip.name} is of kind {chip.kind!r}.")
         result = evaluation.evaluate(
             a.model_from(model, dims, batch),
             chip,
@@ -54,7 +56,7 @@ def run(
     if simdit_csv and result.status == "ok":
         from workbench.systolic.export import simdit_table
 
-        write_whole(simdit_csv, simdit_table(result).to_csv(index=False).encode())
-    if report := getattr(result, "accuracy", None):
+        save_as(simdit_csv, simdit_table(result).to_csv(index=False).encode())
+    if report := result.accuracy:
         finish(result.to_dict() | report.to_dict(), as_json, str(report))
     finish(result.to_dict(), as_json)

@@ -1,18 +1,14 @@
 """`workbench sweep`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from workbench.cli import arguments as a
-from workbench.cli.output import note, only_ours_on_stdout, say, say_frame, say_json
+from workbench.cli.output import note, only_ours_on_stdout, say, say_json
 from workbench.result import InputError
 
-if TYPE_CHECKING:
-    from workbench.search import Study
-
-_FRONT_ROWS = 30
 _VARY = "A hardware field, batch or mapping, with choices A,B,C or a range LOW:HIGH[:STEP][:log]. Repeats."
 _OBJECTIVE = "A result column to optimise. Repeats. By default latency_ms, energy_pj and area_mm2."
 
@@ -79,24 +75,4 @@ def sweep(
         summary = {"out": str(study.out), "trials": study.trial_count, "objectives": study.objectives}
         say_json(summary | {name: table.to_dict("records") for name, table in tables.items()})
     else:
-        _summarise(study, out, refine)
-
-
-def _summarise(study: "Study", out: Path, refine: str | None) -> None:
-    results, front = study.results, study.front
-    statuses = ", ".join(f"{count} {status}" for status, count in results["status"].value_counts().items())
-    size = f" of {study.size:,} points" if study.size else ""
-    say(f"{study.trial_count:,} trials{size}" + (f"; rows: {statuses}." if statuses else ": none is allowed."))
-    for status, rows in results[results["status"] != "ok"].groupby("status"):
-        say(f"  {status}, such as trial {rows['trial'].iloc[0]}: {rows['reason'].iloc[0]}")
-    if front.empty:
-        within = " and within the limits" if study.limits or study.floors else ""
-        say(f"\nThe front is empty: no design is ok{within}.")
-    else:
-        say(f"\nDesigns on the front: {front['trial'].nunique()}")
-        aims = [*study.objectives, *study.limits, *study.floors]
-        refined = [f"{refine}_{name}" for name in (*study.objectives, "status") if refine and name != "area_mm2"]
-        say_frame(front[:_FRONT_ROWS], ["trial", *["model"] * (len(study.models) > 1), *study.varied, *aims, *refined])
-        if len(front) > _FRONT_ROWS:
-            say(f"  ... and {len(front) - _FRONT_ROWS} more rows")
-    say(f"\nThe tables are {out / 'front.csv'}, {out / 'results.csv'} and {out / 'results.parquet'}.")
+        say(f"{study}\n\nThe tables are {out / 'front.csv'}, {out / 'results.csv'} and {out / 'results.parquet'}.")

@@ -21,15 +21,11 @@ def to_csv(frame: pd.DataFrame) -> str:
     return safe.to_csv(index=False, lineterminator="\r\n")
 
 
-def to_parquet(frame: pd.DataFrame) -> bytes:
-    return frame.to_parquet(index=False)
-
-
 def table_file(frame: pd.DataFrame, path: str | os.PathLike[str]) -> bytes:
     """A table in the format that the file's suffix names."""
     if (suffix := Path(path).suffix.lower()) not in (".csv", ".parquet"):
         raise InputError(f"Cannot tell the format of {path}: end its name in .csv or .parquet.")
-    return to_csv(frame).encode() if suffix == ".csv" else to_parquet(frame)
+    return to_csv(frame).encode() if suffix == ".csv" else frame.to_parquet(index=False)
 
 
 def _as_text(value: Any) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import io
 import json
 import os
@@ -12,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workbench.arrays import save_arrays
-from workbench.files import write_whole
+from workbench.documents import check_version, keyed, read_json
+from workbench.files import user_path, write_whole
 from workbench.result import InputError, WorkbenchError
 from workbench.search.job import Job
 from workbench.search.journal import Journal, Trials, read_journal
@@ -29,22 +29,19 @@ TABLES = ("results.csv", "results.parquet", "front.csv")
 
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = user_path(path).absolute()
 
     def setup(self) -> Setup:
         file = self.path / SETUP
         if not file.is_file():
             raise InputError(f"{self.path} is not a sweep's folder: it has no {SETUP}.")
+        document = read_json(file, "It is not a sweep's setup.")
         try:
-            stored = json.loads(file.read_bytes())
-            version = stored["format_version"]
-            if version <= FORMAT_VERSION:
-                return Setup(**{field.name: stored[field.name] for field in dataclasses.fields(Setup)})
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{file} is damaged ({type(error).__name__}: {error}).") from None
-        raise InputError(
-            f"{file} has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade."
-        )
+            stored = keyed(document, "It")
+            check_version(stored.pop("format_version", None), FORMAT_VERSION)
+            return Setup.from_json(stored)
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from None
 
     def trials(self) -> Trials:
         return read_journal(self.path / JOURNAL)[0]

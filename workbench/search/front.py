@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from bisect import bisect_left, bisect_right
 
 import numpy as np
-
-from workbench.search.goals import signs
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def non_dominated(costs: np.ndarray) -> np.ndarray:
     """The indices of the rows that no other row beats, best first column first. Lower is better; ties all stay."""
-    remaining = np.lexsort(costs.T[::-1])
-    kept = []
-    while len(remaining):
-        # In this order nothing that remains can beat the first, so each pass costs one comparison a row.
-        best, rest = costs[remaining[0]], costs[remaining]
-        kept.extend(remaining[(rest == best).all(axis=1)])
-        remaining = remaining[(rest < best).any(axis=1)]
+    # In this order a row can be beaten only by one before it.
+    order = np.lexsort(costs.T[::-1])
+    kept = _by_staircase(costs, order) if costs.shape[1] <= 3 else _by_elimination(costs, order)
     return np.array(kept, dtype=int)
 
 
-def pareto_front(frame: pd.DataFrame, objectives: Sequence[str]) -> pd.DataFrame:
-    """The `ok` rows of any result table that no other row beats on these objectives."""
-    usable = frame[frame["status"] == "ok"].dropna(subset=list(objectives))
-    return usable.iloc[non_dominated(usable[list(objectives)].to_numpy(dtype=float) * signs(objectives))]
+def _by_staircase(costs: np.ndarray, order: np.ndarray) -> list[int]:
+    """One search a row, however large the front, among the unbeaten pairs of the last two columns so far."""
+    rising: list[float] = []
+    falling: list[float] = []
+    kept, last_kept = [], None
+    for index, row in zip(order, np.pad(costs[order], ((0, 0), (0, 3 - costs.shape[1]))).tolist(), strict=True):
+        _, second, third = row
+        below = bisect_right(rising, second)
+        if row == last_kept or not below or falling[below - 1] > third:
+            start = end = bisect_left(rising, second)
+            while end < len(falling) and falling[end] >= third:
+                end += 1
+            rising[start:end], falling[start:end], last_kept = [second], [third], row
+            kept.append(index)
+    return kept
+
+
+def _by_elimination(costs: np.ndarray, remaining: np.ndarray) -> list[int]:
+    kept: list[int] = []
+    while len(remaining):
+        best, rest = costs[remaining[0]], costs[remaining]
+        kept.extend(remaining[(rest == best).all(axis=1)])
+        remaining = remaining[(rest < best).any(axis=1)]
+    return kept

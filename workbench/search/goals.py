@@ -6,16 +6,21 @@ import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from workbench.documents import as_number
 from workbench.options import check_choice
 from workbench.result import COLUMNS, InputError
+
+if TYPE_CHECKING:
+    from workbench.hardware import Hardware
 
 Row = dict[str, Any]
 
 TEXT_COLUMNS = ("model", "hardware", "mode", "fidelity", "status", "reason", "bottleneck")
 _MAXIMISED = ("throughput_samples_s", "tops_per_w", "utilization", "snr_db")
 OBJECTIVES = {c: "maximize" if c in _MAXIMISED else "minimize" for c in COLUMNS if c not in TEXT_COLUMNS}
+USUAL_OBJECTIVES = ("latency_ms", "energy_pj", "area_mm2")
 
 # Violations rank trials that cannot be on the front: past a limit, then too small, then broken.
 _TOO_SMALL = 1e3
@@ -70,6 +75,10 @@ class Goals:
         return [sign * value for sign, value in zip(signs(self.objectives), logs, strict=True)]
 
 
+def default_objectives(chip: Hardware) -> list[str]:
+    return [name for name in USUAL_OBJECTIVES if chip.has_area or name != "area_mm2"]
+
+
 def signs(objectives: Iterable[str]) -> list[int]:
     """The factors that make every objective one to minimise."""
     return [-1 if name in _MAXIMISED else 1 for name in objectives]
@@ -90,10 +99,7 @@ def _bounds(what: str, given: Mapping[str, Any]) -> dict[str, float]:
     bounds = {}
     for name, value in given.items():
         check_choice(f"{what} column", name, OBJECTIVES)
-        try:
-            bounds[name] = float(value)
-        except (TypeError, ValueError):
-            bounds[name] = math.nan
+        bounds[name] = as_number(value)
         if not math.isfinite(bounds[name]):
             raise InputError(f"The {what} of {name} must be a finite number in the column's unit, not {value!r}.")
     return bounds

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from workbench import __version__, evaluation
 from workbench.arrays import load_arrays
-from workbench.options import Options, check_choice
+from workbench.options import MAPPINGS, Options, check_choice
 from workbench.result import InputError, UnsupportedError
 from workbench.search import designs
 from workbench.search.folder import Folder
-from workbench.search.goals import Goals
+from workbench.search.goals import Goals, default_objectives
 from workbench.search.job import Job
 from workbench.search.sampling import SAMPLERS
-from workbench.search.setup import Setup, data_digest, where_digest
+from workbench.search.setup import ModelEntry, Setup, data_digest, where_digest
 from workbench.search.space import Point, Space
 
 if TYPE_CHECKING:
@@ -41,18 +41,16 @@ def prepare(
     check_choice("sampler", sampler, SAMPLERS)
     if sampler == "grid" and space.size is None:
         raise InputError("The grid sampler needs a step for every range of real numbers.")
-    if objectives is None:
-        objectives = ["latency_ms", "energy_pj", *["area_mm2"] * chip.has_area]
-    goals = Goals.checked(objectives, limits, floors)
+    goals = Goals.checked(default_objectives(chip) if objectives is None else objectives, limits, floors)
     loaded = tuple(map(evaluation.as_model, models if isinstance(models, list | tuple) else [models]))
     settings["mode"] = settings["mode"] or evaluation.default_mode(chip, *loaded)
     options = Options(**settings)
-    check_runnable(chip, options.mode, options.fidelity)
     if "area_mm2" in goals.columns and not chip.has_area:
         raise InputError(f"{chip.name} gives no areas, so area_mm2 cannot be an objective or a limit.")
     if "max_error" in goals.columns and options.fidelity != "verify":
         raise InputError("max_error is measured only at the fidelity `verify`.")
     job = _job(loaded, chip, options, goals)
+    check_runnable(chip, replace(job.options, mapping=MAPPINGS[0]) if "mapping" in space.axes else job.options)
     if options.data is not None:
         for model in loaded:  # data that does not suit a model is bad input, and not an error row in every trial
             job.evaluate(model, chip, replace(job.options, fidelity="estimate"))
@@ -82,7 +80,7 @@ def reopen(folder: Folder, setup: Setup) -> Job:
     """The job of a stored sweep, if this release still gives the same numbers for it."""
     chip, models = folder.hardware(), folder.models(setup)
     # A zoo model is built anew, and may have changed. Any other is the folder's own copy.
-    described = [
+    described: list[ModelEntry] = [
         old | {"digest": new.digest} if old["source"] else old for old, new in zip(setup.models, models, strict=True)
     ]
     version = evaluation.COST_MODEL_VERSION
@@ -91,9 +89,9 @@ def reopen(folder: Folder, setup: Setup) -> Job:
     return _job(models, chip, options, setup.goals)
 
 
-def check_runnable(chip: Hardware, mode: str, fidelity: str) -> None:
+def check_runnable(chip: Hardware, options: Options) -> None:
     try:
-        evaluation.check_supported(chip, Options(mode, fidelity))
+        evaluation.check_supported(chip, options)
     except UnsupportedError as error:
         raise InputError(str(error)) from None
 
@@ -105,10 +103,10 @@ def _job(models: tuple[Model, ...], chip: Hardware, options: Options, goals: Goa
     return Job(models, chip, options, evaluation.evaluate_with, evaluation.COST_MODEL_VERSION)
 
 
-def _describe(models: tuple[Model, ...]) -> list[dict[str, Any]]:
+def _describe(models: tuple[Model, ...]) -> list[ModelEntry]:
     if not models:
         raise InputError("A sweep needs at least one model.")
-    described: dict[str, dict[str, Any]] = {}
+    described: dict[str, ModelEntry] = {}
     for model in models:
         name, copies = model.name, 1
         while name in described:  # as for two files called model.onnx

@@ -5,12 +5,14 @@ from __future__ import annotations
 import hashlib
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, TypedDict
 
+import msgspec
 import numpy as np
 
+from workbench.documents import check_keys
 from workbench.result import InputError
 from workbench.search.goals import Goals
 from workbench.search.space import Point, Space
@@ -19,11 +21,17 @@ _WHERE_PROBES = 256
 _SETTINGS = ("objectives", "limits", "floors", "mode", "fidelity", "mapping", "sampler", "seed")
 
 
+class ModelEntry(TypedDict):
+    name: str
+    digest: str
+    source: dict[str, Any] | None  # for a zoo model, the arguments that build it
+
+
 @dataclass(frozen=True)
 class Setup:
     workbench_version: str
     cost_model_version: int
-    models: list[dict[str, Any]]  # name, digest, and for a zoo model the arguments that build it
+    models: list[ModelEntry]
     hardware_name: str
     hardware: dict[str, Any]  # the base chip's fields
     hardware_digest: str
@@ -46,6 +54,17 @@ class Setup:
     @cached_property
     def goals(self) -> Goals:
         return Goals(tuple(self.objectives), self.limits, self.floors)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Setup:
+        check_keys(stored, [field.name for field in fields(cls)])
+        try:
+            setup = msgspec.convert(stored, cls, strict=False)
+            Goals.checked(setup.objectives, setup.limits, setup.floors)
+            Space.from_json(setup.space)
+        except (msgspec.ValidationError, TypeError) as error:
+            raise InputError(f"{error}.") from None
+        return setup
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -101,7 +120,7 @@ def data_digest(arrays: Mapping[str, np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def _named(models: list[dict[str, Any]]) -> str:
+def _named(models: list[ModelEntry]) -> str:
     return ", ".join(f"{model['name']} (hash {model['digest'][:8]})" for model in models)
 
 

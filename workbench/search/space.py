@@ -13,9 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from workbench.documents import shown
 from workbench.result import InputError
 
-MAX_CHOICES = 100_000  # of one name; a Range may be any size
+MAX_CHOICES = 100_000  # of one name; a Range without a step may hold more
+_MOST_EXACT = 2**53  # samplers work in floats
 
 Point = dict[str, Any]
 Place = tuple[float, ...]  # a point in the sampler's coordinates, one for each axis
@@ -36,8 +38,10 @@ class Range:
 
     def __post_init__(self) -> None:
         numbers = (self.low, self.high) if self.step is None else (self.low, self.high, self.step)
-        if not all(isinstance(number, Real) and math.isfinite(number) for number in numbers):
-            raise InputError(f"The ends and the step of a range must be finite numbers, not {numbers}.")
+        if not all(isinstance(number, Real) and abs(number) <= _MOST_EXACT for number in numbers):
+            raise InputError(
+                f"The ends and the step of a range must be finite numbers up to 2**53, not {shown(numbers)}."
+            )
         if self.low > self.high:
             raise InputError(f"A range goes from low to high, not from {self.low:g} to {self.high:g}.")
         if self.log and self.low <= 0:
@@ -192,7 +196,9 @@ def _axis(name: str, given: Any, convert: Callable[[str, Any], Any]) -> Choices 
         raise InputError(f"The values of {name} must be a list, a Range or text such as '32:256:16', not a mapping.")
     listed = list(islice(given, MAX_CHOICES + 1)) if isinstance(given, Iterable) else [given]
     if len(listed) > MAX_CHOICES:
-        raise InputError(f"{name} has over {MAX_CHOICES:,} choices. Use a larger step, or a range without one.")
+        raise InputError(
+            f"{name} has over {MAX_CHOICES:,} choices. Use a larger step, or give only the ends: LOW:HIGH."
+        )
     values = list(dict.fromkeys(convert(name, _plain(value)) for value in listed))
     if not values:
         raise InputError(f"{name} has no values to choose from.")

@@ -8,19 +8,17 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from workbench import display
 from workbench.files import save_as, write_whole
-from workbench.options import FIDELITIES, check_choice, check_count
+from workbench.options import FIDELITIES, Options, check_choice, check_count
 from workbench.result import InputError, WorkbenchWarning
-from workbench.search import driver, tables
+from workbench.search import driver, summary, tables
 from workbench.search.designs import chip_at
 from workbench.search.export import table_file
 from workbench.search.folder import TABLES, Folder
-from workbench.search.goals import OBJECTIVES, Row
+from workbench.search.goals import Row
 from workbench.search.job import Job, Outcome
 from workbench.search.journal import Ledger, Trials
 from workbench.search.prepare import check_runnable, prepare, reopen
@@ -34,8 +32,7 @@ if TYPE_CHECKING:
 
     from workbench.hardware import Hardware
 
-MAX_TRIALS = 200_000
-MAX_JOBS = 256
+MAX_ROWS = 200_000  # trials times models
 
 
 class Study:
@@ -96,7 +93,6 @@ class Study:
         self.sampler: str = setup.sampler
         self.seed: int = setup.seed
         self.objectives = tuple(setup.objectives)
-        self.directions = {name: OBJECTIVES[name] for name in self.objectives}
         self.limits = dict(setup.limits)
         self.floors = dict(setup.floors)
         self.varied = tuple(setup.space)
@@ -109,14 +105,11 @@ class Study:
     def __repr__(self) -> str:
         return f"<Study of {', '.join(self.models)} on {self._setup.hardware_name}: {self.trial_count} trials>"
 
+    def __str__(self) -> str:
+        return summary.as_text(self)
+
     def _repr_html_(self) -> str:
-        front = self.front
-        columns = ["trial", *["model"] * (len(self.models) > 1), *self.varied, *self.objectives]
-        rows = [[display.quantity(name, row[name]) for name in columns] for row in front.head(10).to_dict("records")]
-        counts = {"trials": self.trial_count, "on_the_front": front["trial"].nunique(), "designs_in_space": self.size}
-        title = f"Sweep of {', '.join(self.models)} on {self._setup.hardware_name}"
-        note = f"{self.mode} · {self.fidelity}" + (" · the front's first 10 rows" if len(front) > 10 else "")
-        return display.card_html(title, note, counts, display.table_html(columns, rows) if rows else "")
+        return summary.as_html(self)
 
     @property
     def hardware(self) -> Hardware:
@@ -133,21 +126,22 @@ class Study:
     @property
     def results(self) -> pd.DataFrame:
         """One row per trial and model. Refined trials also have columns such as `simulate_latency_ms`."""
-        outcomes = self._trials.outcomes.copy()
+        outcomes = self._outcomes()
         return self._table(outcomes, sorted(outcomes))
 
     @property
     def front(self) -> pd.DataFrame:
         """The rows of the trials within the limits that no other beats, best first objective first."""
-        outcomes = self._trials.outcomes.copy()
-        return self._table(outcomes, tables.front_trials(self._setup.goals, outcomes))
+        outcomes = self._outcomes()
+        return self._table(outcomes, self._front_trials(outcomes))
 
     @property
     def refined(self) -> pd.DataFrame:
-        """The rows that `refine` made, with the sweep's own numbers in columns such as `estimate_latency_ms`."""
-        refined = sorted(self._trials.refined.copy().items())
-        beside = {(self.fidelity, number): outcome for number, outcome in self._trials.outcomes.copy().items()}
-        return tables.table(self._setup, [(*key, outcome) for key, outcome in refined], beside)
+        """The rows that `refine` made, in the front's order, beside the sweep's own: `estimate_latency_ms`."""
+        refined, outcomes, goals = self._trials.refined.copy(), self._outcomes(), self._setup.goals
+        order = sorted(refined, key=lambda key: (key[0], tables.costs(goals, outcomes.get(key[1])), key[1]))
+        beside = {(self.fidelity, number): outcome for number, outcome in outcomes.items()}
+        return tables.table(self._setup, [(*key, refined[key]) for key in order], beside)
 
     def point(self, trial: int) -> Point:
         """The varied values of a trial."""
@@ -159,7 +153,7 @@ class Study:
         """The hardware of a trial."""
         return chip_at(self.hardware, self.point(trial))
 
-    def model_arguments(self, name: str) -> dict[str, Any]:
+    def _model_arguments(self, name: str) -> dict[str, Any]:
         """The keywords with which `load_model` gives one of the sweep's models."""
         check_choice("model of this sweep", name, self.models)
         index = self.models.index(name)
@@ -169,8 +163,8 @@ class Study:
         return self._folder.model_arguments(self._setup, index)
 
     def export(self, path: str | os.PathLike[str]) -> None:
-        """Write `results` to a `.csv` or `.parquet` file."""
-        save_as(path, table_file(self.results, path))
+        """Write `results` to a `.csv` or `.parquet` file, with a column `on_front` added."""
+        save_as(path, table_file(self._exported(), path))
 
     def stop(self) -> None:
         """Make a `run` or `refine` in another thread return soon. Calling that again goes on from there."""
@@ -197,10 +191,27 @@ class Study:
             progress: show a progress bar.
             on_row: called with each new row, a dict, once it is stored.
         """
+        self._run(trials, jobs, client, scheduler, time_limit_s, progress, on_row)
+        return self
+
+    def _run(
+        self,
+        trials: int,
+        jobs: int,
+        client: Any,
+        scheduler: str | None,
+        time_limit_s: float | None,
+        progress: bool,
+        on_row: Callable[[Row], Any] | None,
+    ) -> None:
+        """Both `run` and `sweep` call this, so that a warning names their caller's line."""
         check_count("trials", trials, 1)
         total = min(trials, self.size or trials)
-        if total > MAX_TRIALS:
-            raise InputError(f"A sweep has at most {MAX_TRIALS:,} trials. Ask for fewer, or split the space.")
+        if total * len(self.models) > MAX_ROWS:
+            raise InputError(
+                f"A sweep has at most {MAX_ROWS:,} rows, one for each trial and model. "
+                f"Ask for at most {MAX_ROWS // len(self.models):,} trials, or split the space over several sweeps."
+            )
         setup = self._setup
         if setup.where and self._where is None:
             raise InputError("A folder cannot store `where`. To go on, call `sweep` again with the same function.")
@@ -215,8 +226,9 @@ class Study:
                         self._announce(self.fidelity, number, ledger.trials.outcomes[number], bar, on_row)
                     if not self._stop.is_set():
                         bar.total = bar.n  # `where` may have left fewer points
-        self._warn_of_nulls()
-        return self
+        if not self._stop.is_set():
+            for message in summary.troubles(self):
+                warnings.warn(message, WorkbenchWarning, stacklevel=3)
 
     def refine(
         self,
@@ -232,7 +244,7 @@ class Study:
         """Evaluate the front again at a higher fidelity, and return its rows of `refined`. The rest is as for `run`."""
         check_refinement(self, fidelity)
         with self._session(fidelity, jobs, client, scheduler, time_limit_s) as (ledger, workers):
-            front = tables.front_trials(self._setup.goals, ledger.trials.outcomes)
+            front = self._front_trials(ledger.trials.outcomes)
             points = {number: self.point(number) for number in front if (fidelity, number) not in ledger.trials.refined}
             with _bar(fidelity.capitalize(), len(front) - len(points), len(front), progress and bool(points)) as bar:
                 for number, outcome in driver.evaluate_all(points, workers, self._stop):
@@ -245,7 +257,6 @@ class Study:
     def _session(
         self, fidelity: str, jobs: int, client: Any, scheduler: str | None, time_limit_s: float | None
     ) -> Iterator[tuple[Ledger, Workers]]:
-        _check_workers(jobs, client, scheduler, time_limit_s)
         if not self._busy.acquire(blocking=False):
             raise InputError("This sweep is already running. Stop it first.")
         with contextlib.ExitStack() as stack:
@@ -266,9 +277,24 @@ class Study:
             yield ledger, workers
 
     def _write_tables(self, folder: Path) -> None:
-        results = self.results
+        results = self._exported()
         for name in TABLES:
             write_whole(folder / name, table_file(self.front if name.startswith("front") else results, name))
+
+    def _outcomes(self) -> dict[int, Outcome]:
+        """A copy, since another thread may be adding to them."""
+        return self._trials.outcomes.copy()
+
+    def _front_trials(self, outcomes: Mapping[int, Outcome]) -> list[int]:
+        return tables.front_trials(self._setup.goals, outcomes)
+
+    def _exported(self) -> pd.DataFrame:
+        """A file has no `front` to ask. `results` leaves the column out, so that later trials never change a row."""
+        outcomes = self._outcomes()
+        frame = self._table(outcomes, sorted(outcomes))
+        on_front = frame["trial"].isin(self._front_trials(outcomes))
+        frame.insert(len(tables.leading_columns(self._setup)), "on_front", on_front)
+        return frame
 
     def _table(self, outcomes: Mapping[int, Outcome], numbers: list[int]) -> pd.DataFrame:
         listed = [(self.fidelity, number, outcomes[number]) for number in numbers]
@@ -281,13 +307,6 @@ class Study:
         if on_row:
             for row in tables.rows_of(self._setup, number, outcome, fidelity):
                 on_row(row)
-
-    def _warn_of_nulls(self) -> None:
-        rows = [row for outcome in self._trials.outcomes.values() for row in outcome.rows if row["status"] == "ok"]
-        for column in self._setup.goals.columns:
-            if count := sum(column not in row for row in rows):
-                message = f"{column} does not apply to {count} of the {len(rows)} ok rows, so they are off the front."
-                warnings.warn(message, WorkbenchWarning, stacklevel=3)
 
 
 def sweep(
@@ -333,9 +352,8 @@ def sweep(
         data=data,
         out=out,
     )
-    return study.run(
-        trials, jobs=jobs, client=client, scheduler=scheduler, time_limit_s=time_limit_s, progress=progress
-    )
+    study._run(trials, jobs, client, scheduler, time_limit_s, progress, None)
+    return study
 
 
 def load_sweep(folder: str | os.PathLike[str]) -> Study:
@@ -350,17 +368,7 @@ def check_refinement(study: Study, fidelity: str) -> None:
     check_choice("fidelity", fidelity, FIDELITIES)
     if FIDELITIES.index(fidelity) <= FIDELITIES.index(study.fidelity):
         raise InputError(f"Refining needs a higher fidelity than the sweep's own, {study.fidelity}, not {fidelity}.")
-    check_runnable(study.hardware, study.mode, fidelity)
-
-
-def _check_workers(jobs: int, client: Any, scheduler: str | None, time_limit_s: float | None) -> None:
-    check_count("jobs", jobs, 1)
-    if jobs > MAX_JOBS:
-        raise InputError(f"jobs is at most {MAX_JOBS}, not {jobs}. For more workers, use a Dask scheduler.")
-    if client is not None and scheduler is not None:
-        raise InputError("Give a Dask client or a scheduler's address, not both.")
-    if time_limit_s is not None and not (isinstance(time_limit_s, Real) and 0 < time_limit_s < threading.TIMEOUT_MAX):
-        raise InputError(f"The time limit must be a number of seconds above 0, not {time_limit_s!r}.")
+    check_runnable(study.hardware, Options(study.mode, fidelity))
 
 
 @contextlib.contextmanager

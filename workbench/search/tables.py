@@ -19,11 +19,19 @@ if TYPE_CHECKING:
 _MEASURED = COLUMNS[COLUMNS.index("status") :]
 
 
+def leading_columns(setup: Setup) -> list[str]:
+    """What tells designs apart comes first, where a table that is cut short for the screen still shows it."""
+    bounded = ["within_limits"] * bool(setup.limits or setup.floors)
+    return ["trial", *setup.space, "model", *setup.goals.columns, "status", *bounded]
+
+
 def rows_of(setup: Setup, number: int, outcome: Outcome, fidelity: str) -> list[Row]:
-    """One row for each model: `trial`, the varied names, the result columns, then the other hardware fields."""
+    """One row for each model: the leading columns, the other result columns, then the other hardware fields."""
     design = setup.hardware | outcome.fields | outcome.point
-    start = {"trial": number} | dict.fromkeys([*setup.space, *COLUMNS]) | design
-    run = {"hardware": setup.hardware_name, "mode": setup.mode, "fidelity": fidelity}
+    start = dict.fromkeys([*leading_columns(setup), *COLUMNS]) | design
+    run = {"trial": number, "hardware": setup.hardware_name, "mode": setup.mode, "fidelity": fidelity}
+    if "within_limits" in start:
+        run["within_limits"] = setup.goals.violation(outcome.rows) == 0
     return [start | row | run | {"model": model["name"]} for model, row in zip(setup.models, outcome.rows, strict=True)]
 
 
@@ -33,15 +41,15 @@ def table(
     """The rows of (fidelity, trial, outcome), and the same trials' numbers in `beside` as `<fidelity>_<column>`."""
     import pandas as pd
 
-    others = sorted({fidelity for fidelity, _ in beside})
+    others = {other: [f"{other}_{column}" for column in _MEASURED] for other in sorted({key[0] for key in beside})}
     records = []
     for fidelity, number, outcome in outcomes:
         for index, row in enumerate(rows_of(setup, number, outcome, fidelity)):
-            for other in others:
+            for other, names in others.items():
                 values = beside[other, number].rows[index] if (other, number) in beside else {}
-                row |= {f"{other}_{column}": values.get(column) for column in _MEASURED}
+                row.update(zip(names, map(values.get, _MEASURED), strict=True))
             records.append(row)
-    empty = list(dict.fromkeys(["trial", *setup.space, *COLUMNS, *setup.hardware]))
+    empty = list(dict.fromkeys([*leading_columns(setup), *COLUMNS, *setup.hardware]))
     frame = pd.DataFrame(records, columns=None if records else empty)
     numeric = [prefix + column for prefix in ["", *(f"{other}_" for other in others)] for column in OBJECTIVES]
     frame = frame.astype({name: float for name in numeric if name in frame and frame[name].dtype == object})
@@ -53,5 +61,10 @@ def front_trials(goals: Goals, outcomes: Mapping[int, Outcome]) -> list[int]:
     eligible = sorted(number for number, outcome in outcomes.items() if goals.violation(outcome.rows) == 0)
     if not eligible:
         return []
-    costs = np.array([goals.values(outcomes[number].rows) for number in eligible]) * signs(goals.objectives)
-    return [eligible[index] for index in non_dominated(costs)]
+    return [eligible[index] for index in non_dominated(np.array([costs(goals, outcomes[n]) for n in eligible]))]
+
+
+def costs(goals: Goals, outcome: Outcome | None) -> list[float]:
+    """A trial's objectives, all to be minimised. Sorting by them gives the order of the front."""
+    values = outcome and goals.values(outcome.rows)
+    return [sign * value for sign, value in zip(signs(goals.objectives), values, strict=True)] if values else [np.inf]

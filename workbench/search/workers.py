@@ -13,12 +13,15 @@ import threading
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from numbers import Real
 from typing import Any, Protocol
 
+from workbench.options import check_count
 from workbench.result import InputError, WorkbenchError
 from workbench.search.job import Job, Outcome
 from workbench.search.space import Point
 
+MAX_JOBS = 256
 ATTEMPTS = 3  # a worker may be killed from outside, so only a trial that takes several with it is to blame
 CONNECT_TIMEOUT_S = 30
 
@@ -37,6 +40,7 @@ def open_workers(
     job: Job, jobs: int, time_limit_s: float | None, client: Any, scheduler: str | None, isolate: bool
 ) -> Iterator[Workers]:
     """With `isolate`, even a single worker is a process of its own."""
+    _check(jobs, time_limit_s, client, scheduler)
     with contextlib.ExitStack() as stack:
         if scheduler is not None:
             client = stack.enter_context(_connect(scheduler))
@@ -46,6 +50,16 @@ def open_workers(
             yield stack.enter_context(contextlib.closing(_Local(job, time_limit_s, jobs)))
         else:
             yield _Here(job)
+
+
+def _check(jobs: int, time_limit_s: float | None, client: Any, scheduler: str | None) -> None:
+    check_count("jobs", jobs, 1)
+    if jobs > MAX_JOBS:
+        raise InputError(f"jobs is at most {MAX_JOBS}, not {jobs}. For more workers, use a Dask scheduler.")
+    if client is not None and scheduler is not None:
+        raise InputError("Give a Dask client or a scheduler's address, not both.")
+    if time_limit_s is not None and not (isinstance(time_limit_s, Real) and 0 < time_limit_s < threading.TIMEOUT_MAX):
+        raise InputError(f"The time limit must be a number of seconds above 0, not {time_limit_s!r}.")
 
 
 class _Here:
@@ -154,7 +168,7 @@ def _connect(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError("A scheduler needs Dask: install workbench with its `dask` extra.") from None
+        raise InputError("A scheduler needs Dask: pip install distributed") from None
     try:
         return Client(address, timeout=CONNECT_TIMEOUT_S / 3, set_as_default=False)
     except (OSError, ValueError) as error:

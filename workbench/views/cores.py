@@ -9,7 +9,8 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from workbench import display
-from workbench.result import InputError, Result
+from workbench.options import check_choice
+from workbench.result import Result
 from workbench.views import style
 
 _NO_CORES = "This result has no figures by core."
@@ -19,7 +20,7 @@ _MOST_NUMBERED_CORES = 300
 
 def plot_mesh(result: Result, color: str = "layer") -> go.Figure:
     """The chip's cores in place, coloured by their busiest `"layer"` or by their `"load"`."""
-    _check_choice(color, ("layer", "load"))
+    check_choice("color", color, ("layer", "load"))
     cores = result.cores
     if cores.empty:
         return style.notice(_NO_CORES)
@@ -38,7 +39,7 @@ def plot_mesh(result: Result, color: str = "layer") -> go.Figure:
 
 def plot_timeline(result: Result, color: str = "layer") -> go.Figure:
     """Each core's work over time, coloured by `"layer"` or by `"activity"`."""
-    _check_choice(color, ("layer", "activity"))
+    check_choice("color", color, ("layer", "activity"))
     if result.timeline.empty:
         return style.notice("This result has no timeline.")
     spans = _merged_spans(result.timeline, color)
@@ -158,8 +159,3 @@ def _layer_numbers(result: Result) -> dict[Any, int]:
 
 def _whole_ticks(extent: int) -> dict[str, int]:
     return {"dtick": 1} if extent < 12 else {}
-
-
-def _check_choice(color: str, choices: tuple[str, ...]) -> None:
-    if color not in choices:
-        raise InputError(f"color must be {' or '.join(map(repr, choices))}, not {color!r}.")

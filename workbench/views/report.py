@@ -15,6 +15,7 @@ from workbench.files import save_as
 from workbench.hardware import Hardware, load_hardware
 from workbench.result import InputError, Result
 from workbench.search import Study
+from workbench.search.summary import counts, title, why_no_front
 from workbench.views import compare, cores, layers, summary, sweeps
 
 
@@ -31,6 +32,8 @@ def write_report(
         raise InputError("A report needs a result, a study or a comparison.")
     if not isinstance(result, Result | None):
         raise InputError(f"`result` must be a Result, not {type(result).__name__}. Give a sweep as `study=`.")
+    if not isinstance(study, Study | None):
+        raise InputError(f"`study` must be a Study, not {type(study).__name__}. `load_sweep` opens a folder.")
     chip = None if hardware is None else load_hardware(hardware)
     save_as(path, report_html(result, chip, study, comparison).encode())
 
@@ -76,8 +79,8 @@ def _design(result: Result, hardware: Hardware | None) -> Iterator[str]:
 
 
 def _sweep(study: Study) -> Iterator[str]:
-    yield f"<h1>Sweep of {escape(', '.join(study.models))} on {escape(study.hardware.name)}</h1>"
-    yield f"<p>{summary.sweep_words(study)}. Mode: {escape(study.mode)}. Fidelity: {escape(study.fidelity)}.</p>"
+    yield f"<h1>{escape(title(study))}</h1>"
+    yield f"<p>{counts(study)}. Mode: {escape(study.mode)}. Fidelity: {escape(study.fidelity)}.</p>"
     bounds = [
         f"{display.label(name)} {sign} {display.quantity(name, bound)}"
         for sign, given in (("≤", study.limits), ("≥", study.floors))
@@ -85,6 +88,8 @@ def _sweep(study: Study) -> Iterator[str]:
     ]
     if bounds:
         yield f"<p>Limits: {escape(', '.join(bounds))}.</p>"
+    if study.front.empty:
+        yield f"<p>The front is empty: {escape(why_no_front(study)[1])}.</p>"
     yield _figure("Pareto front", sweeps.plot_front(study))
     yield _figure("Parallel coordinates", sweeps.plot_parallel(study))
     yield _figure("Importance", sweeps.plot_importance(study))
@@ -99,7 +104,7 @@ def _comparison(entries: compare.Entries) -> Iterator[str]:
     yield _figure("Latency and energy", compare.plot_comparison(entries))
 
 
-def _figure(title: str, figure: go.Figure) -> str:
+def _figure(heading: str, figure: go.Figure) -> str:
     config = {"displaylogo": False, "responsive": True}
     plot = figure.to_html(full_html=False, include_plotlyjs=False, config=config, default_height=440)
-    return f"<h2>{title}</h2>{plot}"
+    return f"<h2>{heading}</h2>{plot}"

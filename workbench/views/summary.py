@@ -8,6 +8,7 @@ from workbench import display
 from workbench.display import escape
 from workbench.result import Result
 from workbench.search import OBJECTIVES, Study
+from workbench.search.summary import shown_columns
 
 _SHORT_LABELS = {"used_local_memory_bytes": "Local memory", "energy_pj": "Energy / sample", "tops_per_w": "TOPS/W"}
 _VERDICTS = {"infeasible": "Does not fit", "unsupported": "Not supported", "mismatch": "Mismatch", "error": "Failed"}
@@ -38,32 +39,23 @@ def verdict(result: Result) -> str:
     return " ".join(words).strip()
 
 
-def sweep_words(study: Study) -> str:
-    """Such as "54 trials: 9 on the front, 12 do not fit"."""
-    results = study.results
-    failed = results[results["status"] != "ok"].drop_duplicates("trial")["status"].value_counts()
-    parts = [f"{study.front['trial'].nunique()} on the front"]
-    parts += [f"{count} {'too small' if status == 'infeasible' else status}" for status, count in failed.items()]
-    return f"{results['trial'].nunique():,} trials: {', '.join(parts)}"
-
-
 def trials_html(study: Study, selected: int | None = None) -> str:
     """The front's rows, then the others. Each row carries its trial's number for whoever wants clicks."""
     results, front = study.results, set(study.front["trial"])
     first = study.objectives[0]
     ranked = results.assign(on_front=results["trial"].isin(front)).sort_values(
-        ["on_front", first], ascending=[False, study.directions[first] == "minimize"]
+        ["on_front", first], ascending=[False, OBJECTIVES[first] == "minimize"]
     )
-    columns = ["trial", *["model"] * (len(study.models) > 1), *study.varied, *study.objectives]
-    columns += [name for name in (*study.limits, *study.floors) if name not in columns]
+    columns = shown_columns(study)
     rows = []
     for row in ranked.head(_MOST_ROWS).to_dict("records"):
         cells = "".join(f"<td>{escape(display.quantity(name, row[name]))}</td>" for name in columns)
         status = "front" if row["on_front"] else row["status"]
+        words = "past a limit" if status == "ok" and not row.get("within_limits", True) else status
         reason = "" if display.is_missing(row["reason"]) else display.attribute(row["reason"])
         chosen = " wb-selected" if row["trial"] == selected else ""
         opening = f'<tr class="wb-{status}{chosen}" data-action="{row["trial"]}" title="{reason}">'
-        rows.append(f"{opening}{cells}<td>{status}</td></tr>")
+        rows.append(f"{opening}{cells}<td>{words}</td></tr>")
     head = "".join(f"<th>{escape(display.label(name))}</th>" for name in [*columns, "status"])
     rest = f"<p>The first {_MOST_ROWS} of {len(ranked):,} rows.</p>" if len(ranked) > _MOST_ROWS else ""
     return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>{rest}"

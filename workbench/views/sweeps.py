@@ -148,10 +148,12 @@ def plot_heat_map(
         colorscale=style.SCALE,
         colorbar=style.colorbar(title),
     )
-    in_vain = np.isnan(best[rows.codes, columns.codes])
+    tried = np.zeros(shape, bool)
+    tried[rows.codes, columns.codes] = True
+    vain_rows, vain_columns = np.nonzero(tried & np.isnan(best))
     crosses = go.Scatter(
-        x=columns.codes[in_vain].tolist(),
-        y=rows.codes[in_vain].tolist(),
+        x=vain_columns.tolist(),
+        y=vain_rows.tolist(),
         mode="markers",
         marker={"symbol": "x-thin-open", "color": style.INK},
         hoverinfo="text",

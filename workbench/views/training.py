@@ -57,7 +57,7 @@ def plot_step(results: Result | Mapping[str, Result]) -> go.Figure:
         showlegend=True,
         legend=style.LEGEND_ON_TOP,
         xaxis={"title": title, "rangemode": "tozero"},
-        yaxis=_rows_axis(lanes, range(len(lanes))),
+        yaxis=_lane_axis(lanes),
     )
 
 
@@ -96,9 +96,7 @@ def plot_strategy(result: Result) -> go.Figure:
         legend={"traceorder": "normal"},
         xaxis={"domain": [0, 0.46], "title": "Device", "range": [-0.5, count - 0.5], "dtick": math.ceil(count / 8)},
         xaxis2={"domain": [0.52, 1], "title": title},
-        yaxis=_rows_axis(
-            [style.short(name) for name in layers["layer"]], range(0, len(layers), math.ceil(len(layers) / _MOST_TICKS))
-        ),
+        yaxis=style.layer_axis(layers["layer"], _MOST_TICKS),
     )
 
 
@@ -139,8 +137,8 @@ def _bars(name: str, color: str, hovers: Iterable[str], **data: object) -> go.Ba
     return go.Bar(name=name, orientation="h", marker=marker, hoverinfo="text", hovertext=list(hovers), **data)
 
 
-def _rows_axis(labels: Sequence[str], ticks: range) -> dict[str, object]:
-    shown = {"tickvals": list(ticks), "ticktext": [labels[at] for at in ticks], "tickfont": {"size": 11}}
+def _lane_axis(labels: Sequence[str]) -> dict[str, object]:
+    shown = {"tickvals": list(range(len(labels))), "ticktext": labels, "tickfont": {"size": 11}}
     return {"range": [len(labels) - 0.5, -0.5], "showgrid": False, "ticklabelstandoff": 4, **shown}
 
 

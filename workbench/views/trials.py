@@ -12,11 +12,10 @@ import pandas as pd
 from workbench.options import check_choice
 from workbench.result import COLUMNS, InputError
 from workbench.search import OBJECTIVES, Study
-from workbench.search.front import pareto_front
-from workbench.search.goals import mean_over_models
+from workbench.search.front import non_dominated
+from workbench.search.goals import USUAL_OBJECTIVES, mean_over_models, signs
 from workbench.views import style
 
-_USUAL_OBJECTIVES = ("latency_ms", "energy_pj", "area_mm2")
 _MOST_LEVELS = 12
 
 
@@ -35,7 +34,7 @@ class Trials:
     def checked(self, column: str | None, position: int = 0) -> str:
         """The result column that was asked for, or else one of the objectives."""
         if column is None:
-            return list(dict.fromkeys([*self.objectives, *_USUAL_OBJECTIVES]))[position]
+            return list(dict.fromkeys([*self.objectives, *USUAL_OBJECTIVES]))[position]
         check_choice("column", column, self.table.columns)
         return column
 
@@ -50,27 +49,21 @@ def gather(sweep: Study | pd.DataFrame) -> Trials:
     elif isinstance(sweep, pd.DataFrame) and "status" in sweep:
         rows = sweep if "trial" in sweep else sweep.assign(trial=range(len(sweep)))
         knobs = _varied(rows)
-        objectives = tuple(name for name in _USUAL_OBJECTIVES if name in rows and rows[name].notna().any())
+        objectives = tuple(name for name in USUAL_OBJECTIVES if name in rows and rows[name].notna().any())
     else:
         raise InputError(f"This figure needs a sweep or a table of its results, not {type(sweep).__name__}.")
     rows = rows.astype({name: float for name in OBJECTIVES if name in rows})
     ok = rows[~rows["trial"].isin(rows.loc[rows["status"] != "ok", "trial"])]
     table = _per_trial(ok, knobs)
-    outside = pd.Series(False, ok.index)
-    if isinstance(sweep, Study):
-        front = sweep.front["trial"]
-        for name, limit in sweep.limits.items():
-            outside |= ok[name] > limit
-        for name, floor in sweep.floors.items():
-            outside |= ok[name] < floor
-    else:
-        front = pareto_front(table.assign(status="ok"), objectives).index if objectives else []
+    within_limits = ok.drop_duplicates("trial").get("within_limits", np.ones(len(table)))
+    within_limits = np.asarray(within_limits, dtype=bool)
+    front = sweep.front["trial"] if isinstance(sweep, Study) else _front(table[within_limits], objectives)
     return Trials(
         table,
         tuple(knobs),
         tuple(objectives),
         on_front=table.index.isin(front),
-        within_limits=~table.index.isin(ok.loc[outside, "trial"]),
+        within_limits=within_limits,
         model_count=int(rows["trial"].value_counts().max()) if len(rows) else 1,
         tried=rows.drop_duplicates("trial").set_index("trial")[list(knobs)],
     )
@@ -105,6 +98,11 @@ def importance(trials: Trials, column: str) -> pd.Series:
     return variances / (variances.sum() or 1)
 
 
+def _front(table: pd.DataFrame, objectives: Sequence[str]) -> Sequence[Any]:
+    known = table[list(objectives)].dropna()
+    return known.index[non_dominated(known.to_numpy(float) * signs(objectives))] if objectives else []
+
+
 def _per_trial(rows: pd.DataFrame, knobs: Sequence[str]) -> pd.DataFrame:
     measured = [name for name in OBJECTIVES if name in rows]
     table = rows.drop_duplicates("trial").set_index("trial")[[*knobs, *measured]]
@@ -122,7 +120,9 @@ def _varied(rows: pd.DataFrame) -> tuple[str, ...]:
     names = list(rows.columns)
     if names[0] == "trial" and "model" in names[2:]:
         return tuple(names[1 : names.index("model")])
-    return tuple(name for name in names if name not in ("trial", *COLUMNS) and rows[name].nunique() > 1)
+    return tuple(
+        name for name in names if name not in ("trial", "within_limits", *COLUMNS) and rows[name].nunique() > 1
+    )
 
 
 def _word(value: Any) -> str:

@@ -9,10 +9,10 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from workbench import evaluation
+from workbench.files import user_path
 from workbench.hardware import Hardware, load_hardware, preset_names
 from workbench.model import Model, load_model
 from workbench.result import InputError, Result
@@ -48,7 +48,7 @@ class Design:
         """A sweep's design for one of its models, in the terms of `current` as far as they fit."""
         point, chip = study.point(trial), study.design(trial)
         batch, mapping = point.pop("batch", None), point.pop("mapping", study.mapping)
-        design = replace(current, mode=study.mode, mapping=mapping)._with_model(study.model_arguments(model))
+        design = replace(current, mode=study.mode, mapping=mapping)._with_model(study._model_arguments(model))
         design = replace(design, batch=batch or design.batch)
         with contextlib.suppress(InputError):
             if (moved := design.with_knobs(**point)).chip == chip:
@@ -63,9 +63,13 @@ class Design:
     @property
     def model(self) -> Model:
         source = self.model_source
-        path = Path(source).expanduser() if isinstance(source, str) else None
+        path = user_path(source) if isinstance(source, str) else None
         written_ns = path.stat().st_mtime_ns if path and path.is_file() else None
         return _loaded(source, tuple(self.dims.items()), self.batch, written_ns)
+
+    @property
+    def has_mappings(self) -> bool:
+        return "mapping" in evaluation.backend(self.base).OPTIONS
 
     def evaluate(self, fidelity: str = "estimate") -> Result:
         return evaluation.evaluate(self.model, self.chip, mode=self.mode, fidelity=fidelity, mapping=self.mapping)
@@ -73,7 +77,8 @@ class Design:
     def with_hardware(self, source: str) -> Design:
         base = load_hardware(source)
         mode = self.mode if self.mode in evaluation.backend(base).MODES else None
-        return replace(self, hardware_source=source, base=base, changes={}, mode=mode)
+        design = replace(self, hardware_source=source, base=base, changes={}, mode=mode)
+        return design if design.has_mappings else replace(design, mapping=None)
 
     def with_knobs(self, **values: Any) -> Design:
         return self._reaching(self.chip.replace(**values), [*values, *self.changes])

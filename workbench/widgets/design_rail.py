@@ -92,6 +92,7 @@ class DesignRail(widgets.Box):
         self._model.show(source if isinstance(source, str) else None, getattr(source, "name", ""))
         self._hardware.show(design.hardware_source, design.base.name)
         self._knobs.show(design.chip, design.base)
+        parts.show(self._mapping, design.has_mappings)
         self._reset.disabled = not design.changes
         sizes = ({"batch": design.batch} if design.batch else {}) | dict(design.dims)
         with self._inputs:

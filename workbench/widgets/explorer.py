@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from importlib.resources import files
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as widgets
 
+from workbench.files import user_path
 from workbench.widgets import parts
 from workbench.widgets.compare_panel import ComparePanel
 from workbench.widgets.design import Design
@@ -51,7 +51,7 @@ class Explorer(widgets.Box):
     def __init__(
         self, model: Any = "resnet18", hardware: Any = "isaac", *, results: str | os.PathLike[str] = "results"
     ) -> None:
-        self._session = session = Session(Design.of(model, hardware), Path(results).expanduser())
+        self._session = session = Session(Design.of(model, hardware), user_path(results))
         self._panels: dict[str, parts.Panel] = {}
         headline = Headline(session)
         self._design_rail = DesignRail(session)

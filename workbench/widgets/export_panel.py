@@ -5,7 +5,8 @@ from __future__ import annotations
 import pandas as pd
 
 from workbench.display import escape
-from workbench.search import export
+from workbench.search.designs import fields_of
+from workbench.search.export import table_file
 from workbench.views import comparison_table
 from workbench.views.report import report_html
 from workbench.widgets import parts, recipes
@@ -64,22 +65,17 @@ class ExportPanel(parts.Panel):
             code = "\n\n".join(text for title, text in self._code().items() if "Python" in title)
             result = session.shown and session.shown.result
             return report_html(result, session.design.chip, session.study, session.comparison(), code).encode()
-        stem, _, suffix = name.partition(".")
-        table = self._table(stem)
-        return export.to_csv(table).encode() if suffix == "csv" else export.to_parquet(table)
+        return table_file(self._table(name.partition(".")[0]), name)
 
     def _table(self, name: str) -> pd.DataFrame:
         session = self.session
         if name == "result":
-            fields = {
-                field: value for field, value in session.shown.design.chip.settings().items() if value is not None
-            }
-            return pd.DataFrame([session.shown.result.to_dict() | fields])
+            return pd.DataFrame([session.shown.result.to_dict() | fields_of(session.shown.design.chip)])
         if name == "layers":
             return session.shown.result.layers
         if name == "comparison":
             return comparison_table(session.comparison()).rename_axis("name").reset_index()
-        return session.study.results if name == "sweep" else session.study.front
+        return session.study._exported() if name == "sweep" else session.study.front
 
 
 def _download_button(name: str) -> str:

@@ -11,9 +11,11 @@ from typing import Any
 import ipywidgets as widgets
 
 from workbench import display, evaluation
+from workbench.files import user_path
 from workbench.model import zoo
 from workbench.options import MAPPINGS
 from workbench.search import OBJECTIVES, SAMPLERS, Range, Study
+from workbench.search.goals import default_objectives
 from workbench.widgets import parts
 from workbench.widgets.knobs import as_text, knob_label, main_knobs
 from workbench.widgets.recipes import SweepPlan
@@ -76,13 +78,13 @@ class SweepForm(widgets.Box):
             main = main_knobs(chip)
             self._vary.reset(self._knob_labels(), {knob.name: self._usual_values(knob.name) for knob in main})
             parts.set_options(self._fidelity, evaluation.backend(chip).FIDELITIES, "estimate")
-        usual = ["latency_ms", "energy_pj", *["area_mm2"] * chip.has_area]
-        self._objectives.reset(_OBJECTIVE_LABELS, dict.fromkeys(usual, ""))
+        self._objectives.reset(_OBJECTIVE_LABELS, dict.fromkeys(default_objectives(chip), ""))
         self._fitted_to = type(chip), chip.has_area
 
     def _knob_labels(self) -> dict[str, str]:
-        knobs = self._session.design.chip.knobs()
-        return {name: display.label(name) for name in _NOT_HARDWARE} | {knob.name: knob_label(knob) for knob in knobs}
+        chip = self._session.design.chip
+        others = [name for name in _NOT_HARDWARE if name != "mapping" or self._session.design.has_mappings]
+        return {name: display.label(name) for name in others} | {knob.name: knob_label(knob) for knob in chip.knobs()}
 
     def _usual_values(self, name: str) -> str:
         if name in _NOT_HARDWARE:
@@ -102,7 +104,7 @@ class SweepForm(widgets.Box):
 
     def _folder(self) -> Path:
         if name := self._name.value.strip():
-            return self._session.folder / Path(name).expanduser()
+            return self._session.folder / user_path(name)
         design = self._session.design
         stem = re.sub(r"\W+", "-", f"{design.model.name}-{design.chip.name}").strip("-")[:60]
         folders = (self._session.folder / f"{stem}-{number}" for number in itertools.count(1))

@@ -15,6 +15,8 @@ from workbench.display import escape
 from workbench.result import InputError
 from workbench.search import OBJECTIVES, Study, load_sweep
 from workbench.search.folder import SETUP
+from workbench.search.goals import USUAL_OBJECTIVES
+from workbench.search.summary import counts
 from workbench.views import style, summary
 from workbench.widgets import parts
 from workbench.widgets.browser import Markup, Plot
@@ -92,9 +94,9 @@ class SweepPanel(parts.Panel):
             self._plot.show(style.notice("Choose what to vary on the left, then press Start."))
             return
         done = min(study.trial_count / max(min(self._form.trials.value, study.size or 10**9), 1), 1)
-        words = f"{summary.sweep_words(study)} · {study.out}"
+        words = counts(study)
         self._progress.html = (
-            f'<div title="{display.attribute(words)}">{escape(words.partition(" · ")[0])}</div>'
+            f'<div title="{display.attribute(words)} · {display.attribute(study.out)}">{escape(words)}</div>'
             f'<progress value="{done}"></progress>'
         )
         selected = self._selected[0] if self._selected else None
@@ -132,7 +134,7 @@ class SweepPanel(parts.Panel):
             self._adopt(study, None)
 
     def _adopt(self, study: Study, plan: Any) -> None:
-        aims = list(dict.fromkeys([*study.objectives, "latency_ms", "energy_pj"]))
+        aims = list(dict.fromkeys([*study.objectives, *USUAL_OBJECTIVES]))
         knobs = [(display.label(name), name) for name in study.varied]
         (x, y), (across, down, value) = self._axes.values()
         with self.inputs:
