@@ -14,5 +14,5 @@ install: .venv/installed
 .venv/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "workbench needs Python 3.11 or newer: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable '.[dev,dask,tensorboard]'
+	$(BIN)/python -m pip install --editable '.[dev,dask,examples,tensorboard]'
 	touch $@
