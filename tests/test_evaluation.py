@@ -1,17 +1,33 @@
 import zipfile
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import workbench as wb
 from workbench import arrays
 
 
-def test_names_and_objects_give_the_same_result():
-    by_name = wb.evaluate("lenet", "isaac").metrics
-    by_object = wb.evaluate(wb.load_model("lenet"), wb.load_hardware("isaac")).metrics
-    assert by_name.drop("compile_time_s").equals(by_object.drop("compile_time_s"))
-    assert list(by_name[:6]) == ["lenet", "isaac", "latency", "estimate", "ok", None]
+def test_small_values_are_printed_with_their_digits():
+    metrics = wb.Result({"status": "ok", "max_error": 3.25e-7}).metrics
+    assert all("3.25e-07" in str(series) for series in (metrics, metrics[["status", "max_error"]], metrics.dropna()))
+    with pd.option_context("display.float_format", "{:.2f}".format):
+        assert "0.00" in str(metrics)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: wb.compile("lenet", "systolic-16"), "Only crossbar hardware has programs"),
+        (lambda: wb.accuracy("lenet", "dgx-a100"), "dgx-a100 is of kind 'cluster'"),
+        (lambda: wb.calibrate("lenet", "isaac", 1), "Only cluster hardware has a calibration"),
+        (lambda: wb.simulate(wb.load_model("lenet"), "isaac"), "Give a program"),
+        (lambda: wb.execute(wb.compile("lenet", "isaac"), "isaac", {"x": [1.0]}), "inputs are \\['input'\\]"),
+    ],
+)
+def test_a_call_with_the_wrong_kind_of_thing_says_so(call, message):
+    with pytest.raises(wb.InputError, match=message):
+        call()
 
 
 def test_a_chip_that_is_too_small_is_a_result_but_cannot_be_compiled_for():

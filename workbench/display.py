@@ -23,13 +23,14 @@ HEADLINE = (
 )
 
 # A column's suffix gives its unit. Each scale is (symbol, its size in that unit), smallest first.
+_BYTES = (("B", 1), ("KiB", 2**10), ("MiB", 2**20), ("GiB", 2**30), ("TiB", 2**40))
 _SCALES: dict[str, tuple[tuple[str, float], ...]] = {
     "_ms": (("ns", 1e-6), ("µs", 1e-3), ("ms", 1), ("s", 1e3)),
     "_pj": (("pJ", 1), ("nJ", 1e3), ("µJ", 1e6), ("mJ", 1e9), ("J", 1e12), ("kJ", 1e15)),
     "_mw": (("µW", 1e-3), ("mW", 1), ("W", 1e3), ("kW", 1e6), ("MW", 1e9)),
     "_mm2": (("mm²", 1),),
-    "_bytes": (("B", 1), ("KiB", 2**10), ("MiB", 2**20), ("GiB", 2**30), ("TiB", 2**40)),
-    "bytes_accessed": (("B", 1), ("KiB", 2**10), ("MiB", 2**20), ("GiB", 2**30), ("TiB", 2**40)),
+    "_bytes": _BYTES,
+    "bytes_accessed": _BYTES,
     "_samples_s": (("/s", 1), ("k/s", 1e3), ("M/s", 1e6)),
     "_time_s": (("ms", 1e-3), ("s", 1)),
     "_db": (("dB", 1),),

@@ -20,6 +20,7 @@ from workbench.crossbar.peer import PeerError, find_pimsim, run_pimsim
 from workbench.crossbar.program import Program
 from workbench.crossbar.verification import Tolerance, require_weights, verify
 from workbench.evaluation import as_crossbar
+from workbench.files import user_path
 from workbench.hardware import CrossbarHardware, load_hardware
 from workbench.hardware.pimsim_export import CONFIG_FILE, write_pimsim_config
 from workbench.model import Model, zoo
@@ -113,7 +114,7 @@ def _find_models(given: Iterable[Any]) -> list[Any]:
     for item in given:
         if not isinstance(item, str | os.PathLike):
             sources.append(load_model(item))
-        elif (path := Path(item).expanduser()).is_dir():
+        elif (path := user_path(item)).is_dir():
             found = sorted(file for file in path.rglob("*") if file.suffix.lower() == ".onnx" and not file.is_dir())
             if not found:
                 raise InputError(f"There is no .onnx file in or under {path}.")

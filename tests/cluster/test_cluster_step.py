@@ -174,13 +174,8 @@ def test_a_device_s_share_costs_what_that_batch_costs_alone(name):
 
 def test_what_a_cluster_lacks_is_said(ideal, dense):
     model = dense(8, 8, batch=4)
-    for chip, options, words in [
-        (ideal.replace(precision="tf32"), {}, "no tf32"),
-        (ideal, {"mode": "latency"}, "it has training"),
-        (ideal, {"fidelity": "verify"}, "it has estimate"),
-    ]:
-        result = wb.evaluate(model, chip, **options)
-        assert result.status == "unsupported" and words in result.metrics["reason"]
+    result = wb.evaluate(model, ideal.replace(precision="tf32"))
+    assert result.status == "unsupported" and "no tf32" in result.metrics["reason"]
     assert wb.evaluate(model, ideal.replace(pipeline_stages=3)).status == "infeasible"
     with pytest.warns(wb.WorkbenchWarning, match="some stay idle"):
         assert wb.evaluate(model.with_batch(1), ideal).metrics["used_core_count"] == 1

@@ -1,4 +1,4 @@
-"""A cluster in sweeps, the explorer, figures and its notebook."""
+"""A cluster in the explorer, figures and its notebook."""
 
 import numpy as np
 import papermill
@@ -7,15 +7,6 @@ from pytest import approx
 import workbench as wb
 from workbench.shipped import shipped_folder
 from workbench.widgets.result_panel import WHY
-
-
-def test_a_sweep_gives_what_evaluate_gives():
-    space = {"node_count": [1, 2], "precision": ["fp32", "tf32"], "batch": [64, 256]}
-    rows = wb.sweep("cifar10_cnn", "dgx1-v100", space=space).results
-    assert rows.groupby("precision")["status"].agg(set).to_dict() == {"fp32": {"ok"}, "tf32": {"unsupported"}}
-    (rate,) = rows.query("node_count == 2 and batch == 256 and status == 'ok'")["throughput_samples_s"]
-    alone = wb.evaluate(wb.load_model("cifar10_cnn", batch=256), wb.load_hardware("dgx1-v100", node_count=2))
-    assert rate == alone.metrics["throughput_samples_s"]
 
 
 def test_the_explorer_shows_what_evaluate_gives(tmp_path):

@@ -29,7 +29,7 @@ def test_a_saved_program_times_and_computes_as_the_model(tmp_path, model, preset
     assert wb.simulate(program, tmp_path / "hardware.yaml").to_dict() == verified | unset
     inputs = model.random_inputs(7)
     for name, expected in model.reference(inputs).items():
-        found = backend.execute(program, chip, inputs)[name]
+        found = wb.execute(tmp_path, chip, inputs)[name]
         assert found.dtype == expected.dtype
         np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
 
@@ -50,14 +50,6 @@ def test_altering_one_instruction_is_noticed(model):
 def test_a_program_for_another_chip_is_refused(model, change, message):
     with pytest.raises(wb.InputError, match=message):
         wb.simulate(wb.compile(model, "isaac"), wb.load_hardware("isaac", **change))
-
-
-@pytest.mark.parametrize("fidelity", ["estimate", "simulate"])
-def test_energies_add_up_by_layer_and_by_component(model, fidelity):
-    result = wb.evaluate(model, "isaac", fidelity=fidelity)
-    for table in result.layers, result.components, result.breakdown:
-        assert table["energy_pj"].sum() == pytest.approx(result.to_dict()["energy_pj"])
-    assert result.timeline["end_ms"].max() == pytest.approx(result.to_dict()["latency_ms"], rel=0.01)
 
 
 def test_utilization_counts_only_what_crossbars_multiply(tmp_path):

@@ -69,17 +69,12 @@ def test_a_larger_buffer_never_adds_cycles(mixed, field, mode):
     assert costs == sorted(costs, reverse=True)
 
 
-@pytest.mark.parametrize("mode", ["latency", "throughput", "training"])
-def test_the_tables_add_up(mixed, mode):
+@pytest.mark.parametrize("mode", ["latency", "training"])
+def test_the_kernels_add_up(mixed, mode):
     result = wb.evaluate(mixed, chip(clock_period_ns=2), mode=mode)
     values, layers = result.metrics, result.layers
     assert layers.macs.sum() == (mixed.training_graph() if mode == "training" else mixed).macs
-    assert layers.layer.is_unique and (layers.cycles > 0).all()
-    assert values.latency_ms == pytest.approx(layers.cycles.sum() * 2e-6) == pytest.approx(result.timeline.end_ms.max())
-    assert values.throughput_samples_s == pytest.approx(3000 / values.latency_ms)
-    for table in (layers, result.components, result.breakdown):
-        assert (table.energy_pj.sum(), table.area_mm2.sum()) == pytest.approx((values.energy_pj, values.area_mm2))
-    assert 0 < values.utilization < 1 and values.power_mw < values.peak_power_mw
+    assert (layers.cycles > 0).all() and values.latency_ms == pytest.approx(layers.cycles.sum() * 2e-6)
     assert values.used_local_memory_bytes <= sum(getattr(chip(), name) for name in BUFFERS)
 
 

@@ -7,7 +7,6 @@ import os
 import warnings
 from collections.abc import Sequence
 from numbers import Real
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from workbench.cluster.calibration import Measured, fit, predicted_samples_s
@@ -16,6 +15,7 @@ from workbench.cluster.report import result_of
 from workbench.cluster.search import default_strategy, search
 from workbench.cluster.step import Simulator
 from workbench.cluster.strategy import Strategy, placements_of, read_strategy
+from workbench.files import user_path
 from workbench.hardware.cluster import ClusterHardware
 from workbench.options import Options, suggestion
 from workbench.result import InputError, Result, WorkbenchWarning
@@ -76,6 +76,6 @@ def _resolved(given: object) -> Strategy | str:
         return given.strip().lower()
     if not isinstance(given, str | os.PathLike):
         raise InputError(f"A strategy is 'data', 'search', a file or a result's strategy, not {type(given).__name__}.")
-    if not os.path.exists(path := os.path.expanduser(given)):  # noqa: PTH110, PTH111 (pathlib raises on odd names)
-        raise InputError(f"The strategy {path!r} is not data, search or a file.{suggestion(path, _NAMED)}")
-    return read_strategy(Path(path))
+    if not os.path.exists(path := user_path(given)):  # noqa: PTH110 (pathlib raises on a name that is too long)
+        raise InputError(f"The strategy {str(given)!r} is not data, search or a file.{suggestion(given, _NAMED)}")
+    return read_strategy(path)

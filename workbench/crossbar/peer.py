@@ -11,6 +11,7 @@ import subprocess
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
+from workbench.files import user_path
 from workbench.result import InputError, WorkbenchError
 
 # The lines of its report, and the result columns that they fill.
@@ -28,7 +29,7 @@ class PeerError(WorkbenchError):
 
 def find_pimsim(path: str | os.PathLike[str]) -> str:
     """The binary at a path, or of that name on PATH."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     found = shutil.which(path.absolute()) or shutil.which(path)
     if found is None:
         raise InputError(f"{path} is not an executable file. Give the path of pimsim-nn's ChipTest binary.")

@@ -178,7 +178,9 @@ def _peak_power_mw(costs: Costs, design: CrossbarDesign, figures: Figures) -> fl
     back_ns = costs.reads * max(matrix.adc_ns, matrix.post_ns)
     pass_ns = max(matrix.front_ns, back_ns) if matrix.pipelined else matrix.front_ns + back_ns
     # Under physical rules a flit's hops happen in other cores' routers, each passing a flit at a time.
-    flit_pj = figures["network_hop_pj"] or figures["network_fixed_pj"]
+    # Those of global memory enter once in each row.
+    memory_pj = figures["network_memory_pj"] / network.mesh_columns
+    flit_pj = max(figures["network_hop_pj"], figures["network_fixed_pj"], memory_pj)
     core_mw = (
         sum(costs.core_static_mw.values())
         + matrix.crossbar_count * power_mw(pass_pj, pass_ns)

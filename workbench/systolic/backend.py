@@ -9,7 +9,6 @@ from workbench.hardware.systolic import SystolicHardware
 from workbench.hardware.systolic_costs import SystolicCosts, systolic_costs
 from workbench.model import Model
 from workbench.model.spec import Spec
-from workbench.model.training.graph import TrainingGraph
 from workbench.options import Options
 from workbench.result import Result, UnsupportedError, does_not_fit
 from workbench.systolic.array import ArrayTile, check_buffers, machine_of, product_cost
@@ -27,13 +26,14 @@ _WORKLOADS: weakref.WeakKeyDictionary[Model, Workload] = weakref.WeakKeyDictiona
 
 
 def evaluate(model: Model, chip: SystolicHardware, options: Options) -> Result:
-    if options.mode == "training" and isinstance(model, Spec) and model.mode != "training":
-        raise UnsupportedError(f"{model.name} is a SimDIT spec for inference, and has no backward pass.")
-    if options.mode != "training" and isinstance(model, Spec) and model.mode == "training":
-        raise UnsupportedError(f"{model.name} is a SimDIT spec of a training step. Its only mode is training.")
-    if options.mode == "training" and not isinstance(model, Spec | TrainingGraph):
+    if isinstance(model, Spec):
+        if (options.mode == "training") != model._is_training_step:
+            lacks = "Its only mode is training" if model._is_training_step else "It has no backward pass"
+            raise UnsupportedError(f"{model.name} is a SimDIT spec for {model.mode}. {lacks}.")
+    elif options.mode == "training" and not model._is_training_step:
         model = model.training_graph()
-    workload = workload_of(model).without_zeros if chip.skip_stride_zeros else workload_of(model)
+    workload = workload_of(model)
+    workload = workload.without_zeros if chip.skip_stride_zeros else workload
     workload = workload.fused if chip.fusion else workload
     if not workload.steps:
         raise UnsupportedError(f"{model.name} computes nothing: it only reshapes its inputs.")

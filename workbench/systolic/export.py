@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from workbench.files import write_whole
+from workbench.files import save_as
 from workbench.model import Model
 from workbench.model.spec import SIMDIT_OPERATIONS, Entry, Spec
 from workbench.model.training.graph import TrainingGraph
@@ -94,12 +94,11 @@ def write_simdit(model: Model, path: Path) -> list[str]:
         spec = Spec(model.name, "training" if isinstance(model, TrainingGraph) else "inference", entries, 1)
     if not spec.entries:
         raise UnsupportedError(f"{model.name} computes nothing: it only reshapes its inputs.")
-    path.parent.mkdir(parents=True, exist_ok=True)
     written = Spec(spec.name, spec.mode, [*map(_tileable, spec.entries)], 1)
     content = written.to_json().encode()
     if path.suffix.lower() == ".gz":
         content = gzip.compress(content, mtime=0)
-    write_whole(path, content)
+    save_as(path, content)
     return _warnings(model, spec, written)
 
 

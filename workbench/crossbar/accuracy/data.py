@@ -13,6 +13,7 @@ import numpy as np
 
 from workbench.arrays import load_arrays
 from workbench.crossbar.accuracy.matrices import Arrays
+from workbench.files import user_path
 from workbench.model import Model
 from workbench.options import suggestion
 from workbench.result import InputError, UnsupportedError
@@ -127,6 +128,6 @@ def data_key(data: Data, model: Model) -> Hashable:
             digest.update(f"{name}{array.shape}{array.dtype}".encode())
             digest.update(np.atleast_1d(array)[: _affordable_batches(model) * model.batch].tobytes())
         return digest.digest()
-    if isinstance(data, str | os.PathLike) and (path := Path(data).expanduser()).is_file():
+    if isinstance(data, str | os.PathLike) and (path := user_path(data)).is_file():
         return path.resolve(), path.stat().st_mtime_ns, path.stat().st_size
     return repr(data)
