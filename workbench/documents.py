@@ -28,6 +28,7 @@ MAX_YAML_BYTES = 32 * 2**20
 MAX_VALUES = 20_000_000  # in one document
 MAX_DEPTH = 64
 _HELD_BYTES = 384 * 2**20  # of a stream whose size is not known yet
+_SURELY_OVER = 1.25  # times the limit, for a size that is only projected
 _MOST_EXAMINED_KEYS = 100  # unknown ones, in one object
 
 
@@ -35,30 +36,31 @@ def read_bytes(path: Path, limit_bytes: int, advice: str) -> bytearray:
     """A file, plain or gzip, without its byte-order mark. `advice` says how to go on when it is over the limit."""
     with enough_memory(path, advice):
         try:
-            content = _read(path, limit_bytes)
+            content = _read(path, limit_bytes, advice)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(f"{path} is a truncated or damaged gzip file: {error}.") from None
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if content is None:
-        raise InputError(f"{path} holds more than the limit of {size_text(limit_bytes)}. {advice}")
     if content.startswith(codecs.BOM_UTF8):
         del content[: len(codecs.BOM_UTF8)]
     return content
 
 
-def _read(path: Path, limit_bytes: int) -> bytearray | None:
-    """None past the limit. A gzip file does not state its size reliably, so a large one is measured and read again."""
+def _read(path: Path, limit_bytes: int, advice: str) -> bytearray:
+    """A gzip file does not state its size reliably, so a large one is measured and then read again."""
+    excess = f"more than the limit of {size_text(limit_bytes)}. {advice}"
     with path.open("rb") as file:
-        if os.fstat(file.fileno()).st_size > limit_bytes:
-            return None
+        if (stored_bytes := os.fstat(file.fileno()).st_size) > limit_bytes:
+            raise InputError(f"{path} holds {excess}")
         stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         content, size = bytearray(), 0
         while chunk := stream.read(2**20):
             if (size := size + len(chunk)) > limit_bytes:
-                return None
+                raise InputError(f"{path} holds {excess}")
             if size <= _HELD_BYTES or not file.seekable():
                 content += chunk
+            elif (expected := size * stored_bytes // file.tell()) > _SURELY_OVER * limit_bytes:
+                raise InputError(f"Judging by its start, {path} unpacks to {size_text(expected)}, {excess}")
         if size > len(content):
             del content
             content = bytearray(size)

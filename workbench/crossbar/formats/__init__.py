@@ -25,9 +25,10 @@ def load_program(path: str | os.PathLike[str]) -> Program:
             program = _read(path)
             check_program(program)
     except (InputError, OSError) as error:
-        cause = f"{error.strerror}." if isinstance(error, OSError) else error
-        cause = str(cause).replace(f"Cannot read {path}: ", "")
-        raise InputError(f"Cannot read the program {path}: {cause}") from None
+        cause = f"{error.strerror}." if isinstance(error, OSError) else str(error)
+        raise InputError(
+            cause if f"{path} " in cause or f"{path}:" in cause else f"Cannot read the program {path}: {cause}"
+        ) from None
     return program
 
 
