@@ -1,29 +1,43 @@
-"""`python -m benchmarks` runs every benchmark; `python -m benchmarks NAME [OPTION...]` runs one."""
+"""Reproduces the tables of docs/validation.md and docs/performance.md, and the README's headline figures."""
 
-import pkgutil
-import subprocess
+import argparse
+import os
 import sys
 from pathlib import Path
 
-FOLDER = Path(__file__).parent
-
-
-def run(name: str, options: list[str]) -> int:
-    # A process each, so that one benchmark's memory and warm caches do not count for the next.
-    print(f"\n== {name} ==", flush=True)
-    code = f"from benchmarks.{name} import main; main()"
-    return subprocess.run([sys.executable, "-c", code, *options], cwd=FOLDER.parent).returncode
+from benchmarks import _runner, _tables
+from benchmarks._references import PEERS
 
 
 def main() -> None:
-    names = [module.name for module in pkgutil.iter_modules([str(FOLDER)]) if not module.name.startswith("_")]
-    if len(sys.argv) > 1:
-        if sys.argv[1] not in names:
-            sys.exit(f"{__doc__}\nNames: {', '.join(names)}")
-        sys.exit(run(sys.argv[1], sys.argv[2:]))
-    failed = [name for name in names if run(name, [])]
-    if failed:
-        sys.exit(f"Failed: {', '.join(failed)}")
+    pages = dict(_tables.places())
+    modules = list(dict.fromkeys(name.partition(".")[0] for name in pages))
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__, epilog=f"Names: {' '.join(modules)}")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="a benchmark, or BENCHMARK.TABLE; by default all")
+    action = parser.add_mutually_exclusive_group()
+    action.add_argument("--write", action="store_true", help="put the tables on the pages")
+    action.add_argument("--check", action="store_true", help="leave out the timed tables, which no two runs share")
+    for peer, meaning in PEERS.items():
+        variable = peer.upper()
+        parser.add_argument(
+            f"--{peer}", metavar="PATH", default=os.environ.get(variable), help=f"{meaning}; by default ${variable}"
+        )
+    options = parser.parse_intermixed_args()
+    if unknown := [name for name in options.names if name not in (*modules, *pages)]:
+        parser.error(f"There is no benchmark {unknown[0]!r}. The names are: {', '.join(modules)}.")
+    for peer in PEERS:
+        if given := getattr(options, peer):
+            if not (path := Path(given).expanduser().absolute()).exists():
+                parser.error(f"{path} does not exist. --{peer} takes {PEERS[peer]}.")
+            os.environ[peer.upper()] = str(path)
+    # Idle threads of these libraries spin, which would count as CPU time.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+    wanted = set(options.names or modules) | ({"headlines"} if options.write else set())
+    names = [name for name in pages if wanted & {name, name.partition(".")[0]}]
+    if options.check:
+        names = [name for name in names if pages[name] != _tables.PERFORMANCE]
+    sys.exit(_runner.run(names, options.write))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
-"""What the crossbar benchmarks share."""
+"""Time, memory, and the machine that they were measured on."""
 
 from __future__ import annotations
 
 import os
+import platform
+import re
 import statistics
 import subprocess
 import sys
@@ -10,8 +12,14 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-# Other projects' files, which a clone does not have.
-REFERENCE_DATA = Path(__file__).resolve().parents[2] / "shared"
+WORKBENCH = (sys.executable, "-m", "workbench")
+
+
+def machine() -> str:
+    info = Path("/proc/cpuinfo")
+    models = re.findall(r"^model name\s*: (.+)", info.read_text("utf-8") if info.exists() else "", re.MULTILINE)
+    processor = models[0] if models else platform.processor() or platform.machine()
+    return f"{processor} with {os.cpu_count()} cores, {platform.system()}, Python {platform.python_version()}"
 
 
 def cpu_s(work: Callable[[], object], repeats: int) -> float:

@@ -1,11 +1,9 @@
-"""How the cheap `snr_db` ranks 30 random chips beside the full simulation, and what it adds to an estimate's time.
-
-Arguments name the models: zoo names or files.
-"""
+"""How the cheap `snr_db` ranks random chips beside the full simulation, and what it adds to an estimate's time."""
 
 from __future__ import annotations
 
-import sys
+import functools
+import json
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +12,11 @@ import numpy as np
 import pandas as pd
 
 import workbench as wb
+from benchmarks._references import minilm_file
+from benchmarks._tables import table
 
+MODELS = ("lenet", "cifar10_cnn")
+CHIP_COUNT = 30
 CHOICES: dict[str, tuple[Any, ...]] = {
     "crossbar_size": (64, 128, 256, 512),
     "cell_type": ("rram", "rram-passive", "pcm", "sram"),
@@ -41,27 +43,46 @@ def _timed(model: wb.Model, chip: wb.Hardware, **options: bool) -> tuple[float |
     return wb.evaluate(model, chip, **options).to_dict()["snr_db"], time.process_time() - start_s
 
 
-def compare(model: wb.Model, count: int = 30, seed: int = 0) -> pd.DataFrame:
+@functools.cache
+def _compare(name: str) -> pd.DataFrame:
     """One row for each chip: both figures in dB, and CPU seconds without either, with the cheap one and in full."""
-    rows = []
-    for chip in random_chips(count, seed):
+    model, rows = wb.load_model(name), []
+    for chip in random_chips(CHIP_COUNT, seed=0):
         _timed(model, chip, snr=True)  # so that each of the three below finds the same caches warm
         rows.append((_timed(model, chip)[1], *_timed(model, chip, snr=True), *_timed(model, chip, accuracy=True)))
-    return pd.DataFrame(rows, columns=["plain_s", "cheap_db", "cheap_s", "full_db", "full_s"], dtype=float)
+    return pd.DataFrame(rows, columns=["plain_s", "cheap_db", "cheap_s", "full_db", "full_s"], dtype=float).dropna()
 
 
-def main() -> None:
-    print("| Model | Spearman | Median error | Estimate | Cheap `snr_db` adds | Full simulation |\n|---|" + "--:|" * 5)
-    for source in sys.argv[1:] or ("lenet", "cifar10_cnn"):
-        model = wb.load_model(source)
-        table = compare(model).dropna()
-        spearman = table.cheap_db.rank().corr(table.full_db.rank())
-        print(
-            f"| `{model.name}` | {spearman:.2f} | {(table.cheap_db - table.full_db).abs().median():.1f} dB "
-            f"| {table.plain_s.median() * 1e3:.0f} ms | {(table.cheap_s - table.plain_s).median() * 1e3:.1f} ms "
-            f"| {table.full_s.median():.1f} s |"
-        )
+def ranking() -> str:
+    rows = []
+    for name in MODELS:
+        runs = _compare(name)
+        spearman, errors_db = runs.cheap_db.rank().corr(runs.full_db.rank()), (runs.cheap_db - runs.full_db).abs()
+        rows.append([f"`{name}`", len(runs), f"{spearman:.2f}", f"{errors_db.median():.1f}", f"{errors_db.max():.0f}"])
+    return table(["Model", "Chips", "Spearman", "Median error, dB", "Worst, dB"], rows)
 
 
-if __name__ == "__main__":
-    main()
+def outliers() -> str:
+    vocabulary = json.loads(minilm_file("tokenizer.json").read_bytes())["model"]["vocab"]
+    tokens = np.array([[vocabulary[word] for word in ("[CLS]", "each", "cell", "holds", "one", "bit", ".", "[SEP]")]])
+    data = {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": np.zeros_like(tokens)}
+    model, rows = wb.load_model(minilm_file("onnx/model.onnx"), dims={"sequence_length": tokens.size}), []
+    for bits in 6, 7:
+        chip = wb.load_hardware("isaac", cell_bits=1, weight_bits=8, activation_bits=8, adc_bits=bits)
+        results = (wb.evaluate(model, chip, data=data, **{option: True}) for option in ("snr", "accuracy"))
+        rows.append([bits, *(f"{result.to_dict()['snr_db']:.0f}" for result in results)])
+    return table(["`adc_bits`", "Estimated, dB", "Simulated, dB"], rows)
+
+
+def speed() -> str:
+    rows = []
+    for name in MODELS:
+        runs = _compare(name)
+        plain_ms, added_ms = 1e3 * runs.plain_s.median(), 1e3 * (runs.cheap_s - runs.plain_s).median()
+        rows.append([f"`{name}`", f"{plain_ms:.0f}", f"{added_ms:.1f}", f"{runs.full_s.median():.1f}"])
+    _, full_s = _timed(wb.load_model("resnet18"), wb.load_hardware("isaac"), accuracy=True)
+    rows.append(["`resnet18`, one image on `isaac`", "", "", f"{full_s:.1f}"])
+    return table(["Model", "An estimate, ms", "The cheap `snr_db` adds, ms", "The full simulation, s"], rows)
+
+
+TABLES = (ranking, outliers, speed)

@@ -1,11 +1,12 @@
 """Calibrates the cluster presets on one-device training rates, and compares their predictions with every rate.
 
-`python -m benchmarks cluster_calibration [MEASUREMENTS.csv]` prints the presets' constants and the tables of
-docs/validation.md. The file has the columns of `COLUMNS`, and its rates are totals over all devices.
+`python -m benchmarks.cluster_calibration MEASUREMENTS.csv` prints the constants to put in the presets. The file has the
+columns of `COLUMNS`, and its rates are totals over all devices.
 """
 
 from __future__ import annotations
 
+import argparse
 import csv
 import functools
 import statistics
@@ -15,7 +16,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import workbench as wb
-from benchmarks._measure import REFERENCE_DATA
+from benchmarks._references import reference
+from benchmarks._tables import table
 from workbench.cluster.calibration import Measured, fit, predicted_samples_s
 from workbench.hardware.cluster import ClusterHardware
 
@@ -150,54 +152,65 @@ def mean(errors: Iterable[float]) -> float:
     return statistics.fmean(map(abs, errors))
 
 
-def _say_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|")
+@functools.cache
+def _published() -> dict[Row, float]:
+    """Each published row, with its preset's error."""
+    return {row: error(row) for row in read_rows(reference("flexflow/data/measured_training.csv"))}
 
 
-def _say_errors(errors: Mapping[Row, float], left_out: Mapping[Row, float]) -> None:
-    print("| Rows | Count | Mean error | Worst | Mean, network left out | Worst |\n|---|--:|--:|--:|--:|--:|")
-    usual = [row for row in errors if row.name not in APART]
+def errors() -> str:
+    found = _published()
+    left_out = {row: x for device in PRESETS for row, x in left_out_errors(list(found), device).items()}
+    usual = [row for row in found if row.name not in APART]
     groups = {device: [row for row in usual if row.device == device] for device in PRESETS} | {"All three": usual}
-    for title, rows in (groups | {name: [row for row in errors if row.name == name] for name in APART}).items():
-        cells = []
-        for found in ([each[row] for row in rows if row in each] for each in (errors, left_out)):
-            cells += [f"{mean(found):.1%}", f"{max(found, key=abs):+.0%}"] if found else ["", ""]
-        if rows:
-            _say_row(title, len(rows), *cells)
+    groups |= {f"`{name}`": [row for row in found if row.name == name] for name in APART}
+    lines = []
+    for title, rows in groups.items():
+        columns = ([each[row] for row in rows] for each in (found, left_out))
+        lines.append([title, len(rows), *(x for c in columns for x in (f"{mean(c):.1%}", f"{max(c, key=abs):+.0%}"))])
+    return table(["Rows", "Count", "Mean error", "Worst", "Mean, network left out", "Worst"], lines)
 
 
-def _say_predictions(errors: Mapping[Row, float]) -> None:
-    _say_row("Device", "Model", "Precision", "Batch a device", "Devices", "Measured, samples/s", "Predicted")
-    print("|---|---|---|--:|---|---|---|")
-    for series in dict.fromkeys(row.series for row in sorted(errors, key=lambda row: list(PRESETS).index(row.device))):
-        rows = [row for row in errors if row.series == series]
+def scaling() -> str:
+    rows, lines = list(_published()), []
+    for title, chosen in ("Without VGG-16 and AlexNet", [x for x in rows if x.name not in APART]), ("With them", rows):
+        pairs = scaling_errors(chosen)
+        lines.append([title, len(pairs), *(f"{mean(column):.1%}" for column in zip(*pairs, strict=True))])
+    return table(["Multi-device rows", "Count", "Mean error, calibrated", "Mean error, linear scaling"], lines)
+
+
+def predictions() -> str:
+    found, lines = _published(), []
+    for series in dict.fromkeys(row.series for row in sorted(found, key=lambda row: list(PRESETS).index(row.device))):
+        rows = [row for row in found if row.series == series]
         columns = (
             [row.run.chip.device_count for row in rows],
             [row.run.samples_s for row in rows],
-            [row.run.samples_s * (1 + errors[row]) for row in rows],
+            [row.run.samples_s * (1 + found[row]) for row in rows],
         )
         lists = (" / ".join(f"{value:,.0f}" for value in column) for column in columns)
-        _say_row(rows[0].device, series[0], rows[0].run.chip.precision, series[1], *lists)
+        lines.append([rows[0].device, f"`{series[0]}`", rows[0].run.chip.precision, series[1], *lists])
+    header = "Device", "Model", "Precision", "Batch a device", "Devices", "Measured, samples/s", "Predicted"
+    return table(header, lines)
+
+
+TABLES = (errors, scaling, predictions)
 
 
 def main() -> None:
-    path = Path(sys.argv[1]) if sys.argv[1:] else REFERENCE_DATA / "flexflow/data/measured_training.csv"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measurements", type=Path)
+    path = parser.parse_args().measurements
     if not path.is_file():
-        print(f"Needs a file of measurements, and {path} is not one.")
-        sys.exit(2 if sys.argv[1:] else 0)
+        parser.error(f"{path} is not a file.")
     rows = read_rows(path)
-    calibrating = {row.device for row in rows if row.run.chip.device_count == 1}
-    fits = {device: calibrated(rows, device) for device in PRESETS if device in calibrating}
-    if not fits:
-        sys.exit(f"{path} has no one-device row for any of {', '.join(PRESETS)}.")
-    for device, constants in fits.items():
-        print(f"# hw_presets/{PRESETS[device]}.yaml", *(f"{name}: {x}" for name, x in constants.items()), "", sep="\n")
-    errors = {row: error(row, fits[row.device]) for row in rows if row.device in fits}
-    _say_errors(errors, {row: x for device in fits for row, x in left_out_errors(rows, device).items()})
-    print()
-    _say_predictions(errors)
-    usual = [row for row in rows if row.name not in APART]
-    for title, chosen in ("without VGG-16 and AlexNet", usual), ("with them", rows):
-        if pairs := scaling_errors(chosen):
-            ours, linear = map(mean, zip(*pairs, strict=True))
-            print(f"\n{len(pairs)} rows from their one-device rate, {title}: {ours:.2%}; linearly, {linear:.2%}.")
+    devices = dict.fromkeys(row.device for row in rows if row.run.chip.device_count == 1)
+    if not devices:
+        parser.error(f"{path} has no one-device row for any of {', '.join(PRESETS)}.")
+    for device in devices:
+        constants = (f"{name}: {value}" for name, value in calibrated(rows, device).items())
+        print(f"# hw_presets/{PRESETS[device]}.yaml", *constants, "", sep="\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 import workbench as wb
+from benchmarks._tables import table
 
 
 def _timed(name: str, batch: int, chip: wb.Hardware, strategy: str) -> tuple[float, float]:
@@ -14,14 +15,18 @@ def _timed(name: str, batch: int, chip: wb.Hardware, strategy: str) -> tuple[flo
     return time.process_time() - start_s, result.to_dict()["throughput_samples_s"]
 
 
-def main() -> None:
+def strategies() -> str:
     chip = wb.load_hardware("dgx1-p100", node_count=4, devices_per_node=4)
     _timed("lenet", 16, chip, "data")  # imports
-    print("| Model | Batch | Devices | Data-parallel, samples/s | CPU s | Searched | CPU s |\n|---|" + "--:|" * 6)
+    rows = []
     for name, batch in ("alexnet", 256), ("vgg16", 64), ("resnet50", 256), ("bert_large", 64):
         (data_s, data), (search_s, found) = (_timed(name, batch, chip, each) for each in ("data", "search"))
         gain = f"{found:,.0f} ({found / data:.2f}×)"
-        print(f"| `{name}` | {batch} | 16 | {data:,.0f} | {data_s:.2f} | {gain} | {search_s:.1f} |")
+        rows.append([f"`{name}`", batch, 16, f"{data:,.0f}", f"{data_s:.2f}", gain, f"{search_s:.1f}"])
     for name, batch in ("resnet50", 65536), ("bert_large", 16384):
         data_s, data = _timed(name, batch, chip.replace(node_count=128, devices_per_node=8), "data")
-        print(f"| `{name}` | {batch:,} | 1,024 | {data:,.0f} | {data_s:.2f} | | |")
+        rows.append([f"`{name}`", f"{batch:,}", "1,024", f"{data:,.0f}", f"{data_s:.2f}", "", ""])
+    return table(["Model", "Batch", "Devices", "Data-parallel, samples/s", "CPU s", "Searched", "CPU s"], rows)
+
+
+TABLES = (strategies,)

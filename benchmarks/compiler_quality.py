@@ -1,40 +1,95 @@
-"""How good the compiled programs are, and how close the estimate is to the simulator.
-
-Takes the paths of further ONNX models, such as PIMCOMP's `cifar_cnn`.
-"""
+"""How good the compiled programs are, and how close the estimate is to the simulator."""
 
 from __future__ import annotations
 
-import sys
+import functools
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import workbench as wb
+from benchmarks._references import ask, program_digest, reference
+from benchmarks._tables import table
+from workbench.crossbar.peer import run_pimsim
 
 CHIP_COUNT = 40
-STEPS = {"core_count": range(48, 257, 4), "crossbar_count": range(24, 257, 8)}
+SCANS = (("core_count", range(48, 257, 4)), ("core_count", range(48, 257, 2)), ("crossbar_count", range(24, 257, 8)))
 
 
-def run(model: wb.Model, chip: Any, **options: Any) -> dict[str, Any]:
+def _run(model: wb.Model, chip: Any, **options: Any) -> dict[str, Any]:
     return wb.evaluate(model, chip, **options).to_dict()
 
 
-def print_programs(model: wb.Model) -> None:
-    for mapping, mode in (("latency", "latency"), ("energy", "latency"), ("throughput", "throughput")):
-        row = run(model, "pimcomp", fidelity="verify", mode=mode, mapping=mapping)
-        print(
-            f"{model.name} on pimcomp for {mapping}: {row['status']}, {row['latency_ms']:.3f} ms, "
-            f"{row['throughput_samples_s']:,.0f} samples/s, {row['energy_pj'] / 1e9:.3f} mJ, "
-            f"{row['used_crossbar_count']:,} crossbars, {row['instruction_count']:,} instructions"
+def _models() -> dict[str, wb.Model]:
+    """Those of PIMCOMP's baseline, by its names for them."""
+    cifar_cnn = reference("pimcomp/models/cifar_cnn.onnx")
+    return {"resnet18": wb.load_model("resnet18"), "cifar_cnn": wb.load_model(cifar_cnn)}
+
+
+def _pimcomp_rows(name: str) -> list[list[str]]:
+    runs = pd.read_csv(reference("pimcomp/baseline.csv"))
+    runs = runs[(runs.model == name) & (runs.config == "pimcomp144") & (runs.rob_size == 1)]
+    fastest = runs[runs.pipeline == "element"].nsmallest(1, "latency_ns").iloc[0]
+    # Where one pass of a throughput program was timed, its rate is the better one: a short window counts the fill.
+    rate = runs[runs.pipeline == "batch"].eval("throughput_per_s.fillna(1e9 / latency_ns)", engine="python").max()
+    return [
+        [f"`{name}`", "PIMCOMP, latency", f"{fastest.latency_ns / 1e6:.3g}", "", f"{fastest.energy_pj / 1e9:.3g}"],
+        [f"`{name}`", "PIMCOMP, throughput", "", f"{rate:,.0f}", ""],
+    ]
+
+
+def programs() -> str:
+    rows = []
+    for name, model in _models().items():
+        for mapping, mode in ("latency", "latency"), ("throughput", "throughput"), ("energy", "latency"):
+            row = _run(model, "pimcomp", fidelity="verify", mode=mode, mapping=mapping)
+            assert row["status"] == "ok", row["reason"]
+            rate = f"{row['throughput_samples_s']:,.0f}" if mode == "throughput" else ""
+            energy_mj = row["energy_pj"] / 1e9
+            rows.append([f"`{name}`", f"Ours, `{mapping}`", f"{row['latency_ms']:#.3g}", rate, f"{energy_mj:#.3g}"])
+        rows += _pimcomp_rows(name)
+    return table(["Model", "Mapping", "Latency, ms", "Samples/s", "Energy, mJ"], rows)
+
+
+def _in_both_simulators(name: str, model: wb.Model) -> list[str]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, config = Path(scratch), Path(scratch, "pimsim_config.json")
+        wb.compile(model, "pimcomp").save(folder)
+        ours = wb.simulate(folder, config).to_dict()
+        theirs = ask(
+            "pimsim",
+            f"our {name}",
+            lambda binary: run_pimsim(str(binary), folder, config, 1200),
+            program_digest(folder),
         )
-    for field, values in STEPS.items():
-        times_ms = [run(model, wb.load_hardware("pimcomp", **{field: value}))["latency_ms"] for value in values]
-        loss = max(times_ms / np.minimum.accumulate(times_ms)) - 1
-        print(f"{model.name} along {field}: at most {loss:.1%} slower than a smaller chip")
+    differences = (f"{ours[column] / theirs[column] - 1:+z.2%}" for column in ("latency_ms", "energy_pj"))
+    return [f"`{name}`", f"{theirs['latency_ms']:#.4g}", *differences]
 
 
-def print_estimate_errors(models: list[wb.Model], mode: str) -> None:
+def in_pimsim() -> str:
+    rows = [_in_both_simulators(name, model) for name, model in _models().items()]
+    return table(["Model", "Latency in pimsim-nn, ms", "Our simulator's latency", "Our simulator's energy"], rows)
+
+
+def more_hardware() -> str:
+    models = _models()
+
+    @functools.cache
+    def latency_ms(name: str, field: str, value: int) -> float:
+        return _run(models[name], wb.load_hardware("pimcomp", **{field: value}))["latency_ms"]
+
+    rows = []
+    for field, values in SCANS:
+        scans_ms = ([latency_ms(name, field, value) for value in values] for name in models)
+        losses = (f"{max(each / np.minimum.accumulate(each)) - 1:.1%}" for each in scans_ms)
+        rows.append([f"`{field}`, {values[0]} to {values[-1]} in steps of {values.step}", *losses])
+    return table(["Along", *(f"`{name}`" for name in models)], rows)
+
+
+def _estimate_errors(models: list[wb.Model], mode: str) -> list[list[float]]:
     rng = np.random.default_rng(0)
     errors: list[list[float]] = []
     while len(errors) < CHIP_COUNT:
@@ -45,20 +100,21 @@ def print_estimate_errors(models: list[wb.Model], mode: str) -> None:
             crossbar_count=int(rng.choice([32, 64, 96, 128])),
         )
         model = models[len(errors) % len(models)]
-        estimate = run(model, chip, mode=mode)
+        estimate = _run(model, chip, mode=mode)
         if estimate["status"] == "ok":
-            simulated = run(model, chip, mode=mode, fidelity="simulate")
+            simulated = _run(model, chip, mode=mode, fidelity="simulate")
             errors.append([abs(estimate[name] / simulated[name] - 1) for name in ("throughput_samples_s", "energy_pj")])
-    (time, energy), (worst_time, worst_energy) = np.median(errors, axis=0), np.max(errors, axis=0)
-    print(
-        f"Estimate in {mode} mode on {CHIP_COUNT} chips: time off by {time:.1%} at the median and {worst_time:.1%} at "
-        f"worst, energy by {energy:.1%} and {worst_energy:.1%}"
-    )
+    return errors
 
 
-def main() -> None:
-    models = [wb.load_model(source) for source in ("resnet18", *sys.argv[1:])]
-    for model in models[:2]:
-        print_programs(model)
-    for mode in ("latency", "throughput"):
-        print_estimate_errors([*models, wb.load_model("lenet"), wb.load_model("cifar10_cnn")], mode)
+def estimate() -> str:
+    files = reference("models/resnet8_dynamo.onnx"), reference("pimcomp/models/lenet.onnx")
+    models = [*_models().values(), *map(wb.load_model, (*files, "lenet", "cifar10_cnn"))]
+    rows = []
+    for mode in "latency", "throughput":
+        columns = np.transpose(_estimate_errors(models, mode))
+        rows.append([f"`{mode}`", CHIP_COUNT, *(f"{f(each):.2%}" for each in columns for f in (np.median, np.max))])
+    return table(["Mode", "Chips", "Time, median", "Time, worst", "Energy, median", "Energy, worst"], rows)
+
+
+TABLES = (programs, in_pimsim, more_hardware, estimate)

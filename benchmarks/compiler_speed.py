@@ -1,17 +1,23 @@
-"""An estimate, and compiling plus simulating, for ResNet-18 on `pimcomp`, once Numba's code is cached."""
+"""An estimate, and compiling plus simulating, for ResNet-18 on `pimcomp`; and what Numba's first compile adds."""
 
 from __future__ import annotations
 
+import os
 import resource
+import tempfile
+from unittest import mock
 
 import workbench as wb
-from benchmarks._measure import cpu_s, mebibytes
+from benchmarks._measure import WORKBENCH, command_cost, cpu_s, mebibytes
+from benchmarks._tables import table
 
-# PIMCOMP-NN (2ed10c8, genetic mapping) and then pimsim-nn (f7446df), recorded on one AMD EPYC core.
+# PIMCOMP-NN (2ed10c8, genetic mapping) and then pimsim-nn (f7446df), recorded on a busy two-core x86-64 machine.
 PEER_CPU_S, PEER_MIB = 83.1, 6167
+_COMMAND = (*WORKBENCH, "run", "lenet", "--hw", "isaac", "--fidelity", "verify")
 
 
-def main() -> None:
+def one_design() -> str:
+    command_cost(_COMMAND)  # Compiling in this process would count towards its peak memory.
     model, chip = wb.load_model("resnet18"), wb.load_hardware("pimcomp")
     wb.evaluate(wb.load_model("lenet"), chip, fidelity="simulate")
     wb.evaluate(model, chip)
@@ -20,13 +26,24 @@ def main() -> None:
 
     def evaluate(fidelity: str) -> None:
         result = wb.evaluate(model, chip.replace(core_count=next(core_counts)), fidelity=fidelity)
-        if result.status != "ok":
-            raise SystemExit(result.to_dict()["reason"])
+        assert result.status == "ok", result.to_dict()["reason"]
 
-    estimate_s = cpu_s(lambda: evaluate("estimate"), repeats=19)
-    simulate_s = cpu_s(lambda: evaluate("simulate"), repeats=7)
-    peak_mib = mebibytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-    print(f"PIMCOMP and pimsim-nn, as recorded  {PEER_CPU_S:7.3f} CPU s  {PEER_MIB:,} MiB")
-    print(f"Estimate for a new chip             {estimate_s:7.3f} CPU s  {PEER_CPU_S / estimate_s:,.0f} times as fast")
-    print(f"Compile and simulate                {simulate_s:7.3f} CPU s  {PEER_CPU_S / simulate_s:,.0f} times as fast")
-    print(f"Peak memory of this process         {peak_mib:,.0f} MiB")
+    def row(title: str, seconds: float) -> list[str]:
+        peak_mib = mebibytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+        return [title, f"{1e3 * seconds:.0f} ms", f"{round(PEER_CPU_S / seconds, -1):,.0f}", f"{peak_mib:,.0f}"]
+
+    rows = [
+        row("An estimate", cpu_s(lambda: evaluate("estimate"), repeats=19)),
+        row("Compiling and simulating", cpu_s(lambda: evaluate("simulate"), repeats=7)),
+        ["PIMCOMP and pimsim-nn, as recorded", f"{PEER_CPU_S:.0f} s", "1", f"{PEER_MIB:,}"],
+    ]
+    return table(["", "CPU time", "Times as fast", "Peak MiB"], rows)
+
+
+def first_run() -> str:
+    with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, NUMBA_CACHE_DIR=empty):
+        rows = [[title, f"{command_cost(_COMMAND)[0]:.1f}"] for title in ("The first run", "Later runs")]
+    return table([f"`workbench {' '.join(_COMMAND[len(WORKBENCH) :])}`", "CPU s"], rows)
+
+
+TABLES = (one_design, first_run)

@@ -8,9 +8,10 @@ import time
 from pathlib import Path
 
 import workbench as wb
+from benchmarks._references import Missing
+from benchmarks._tables import table
 from tests.widgets.lab import opened
 
-TARGET_MS = 300
 # Timed in the page, from the key press to the frame that follows the change of the numbers.
 _STOPWATCH = """() => {
     window.moved = new Promise(done => document.addEventListener("keydown", ({ timeStamp }) => {
@@ -32,11 +33,10 @@ _MOVES = [
 ]
 
 
-def main() -> None:
+def slider() -> str:
     chromium = shutil.which(os.environ.get("CHROMIUM", "chromium"))
     if chromium is None:
-        print("Skipped: needs Chromium on PATH, or its path in $CHROMIUM.")
-        return
+        raise Missing("Chromium on PATH, or its path in $CHROMIUM")
     times_ms, chips = [], []
     with tempfile.TemporaryDirectory() as home, opened(Path(home), chromium) as lab:
         lab.find(".barlayer .point").first.wait_for()
@@ -48,9 +48,9 @@ def main() -> None:
             times_ms.append(lab.page.evaluate("window.moved"))
             fields = {name: lab.find(f".wb-knob-{name} input").input_value() for name, _ in _MOVES}
             chips.append(wb.load_hardware("isaac", **fields))
-    print(f"resnet18 on isaac, {len(times_ms)} slider moves; the target is {TARGET_MS} ms")
-    for what, values in ("Key press to new numbers", times_ms), ("The estimates alone, CPU time", _estimates_ms(chips)):
-        print(f"{what}: median {statistics.median(values):.0f} ms, worst {max(values):.0f} ms")
+    series = {"From the key press to new numbers": times_ms, "The estimates alone, CPU time": _estimates_ms(chips)}
+    rows = ([title, f"{statistics.median(each):.0f}", f"{max(each):.0f}"] for title, each in series.items())
+    return table([f"{len(times_ms)} moves", "Median, ms", "Worst, ms"], rows)
 
 
 def _estimates_ms(chips: list) -> list[float]:
@@ -62,3 +62,6 @@ def _estimates_ms(chips: list) -> list[float]:
         wb.evaluate(model, chip)
         times_ms.append(1e3 * (time.process_time() - start_s))
     return times_ms
+
+
+TABLES = (slider,)

@@ -1,13 +1,14 @@
 """How much of the true front a sweep finds with a tenth of the evaluations."""
 
-import argparse
 import math
+import os
 import statistics
 from unittest import mock
 
 import numpy as np
 
 import workbench as wb
+from benchmarks._tables import table
 from workbench import evaluation
 
 SPACE = {
@@ -35,34 +36,29 @@ def hypervolume(points, reference):
     return sum(depth * hypervolume(points[: n + 1, :-1], reference[:-1]) for n, depth in enumerate(depths))
 
 
-def logs(table):
-    return np.log(table[OBJECTIVES].dropna().to_numpy())
+def logs(results):
+    return np.log(results[OBJECTIVES].dropna().to_numpy())
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", help="keep the enumerated space in this folder, to use it again")
-    parser.add_argument("--samplers", nargs="+", default=["nsga2", "random"])
-    arguments = parser.parse_args()
-
+def fronts():
     model, size = wb.load_model("resnet18"), math.prod(map(len, SPACE.values()))
-    whole = wb.sweep(model, "isaac", SPACE, trials=size, out=arguments.out, jobs=2)
+    whole = wb.sweep(model, "isaac", SPACE, trials=size, jobs=os.cpu_count() or 1)
     # The searches look up what the enumeration found, so that they cost no more estimates.
     known = {
         whole.design(number): wb.Result(outcome.rows[0], shortfall=outcome.shortfall)
         for number, outcome in whole._trials.outcomes.items()
     }
-    best, feasible = logs(whole.front), logs(whole.results)
-    references = {
-        "10% past the true front's worst values": best.max(axis=0) + 0.1 * np.ptp(best, axis=0),
-        "at the worst feasible values": feasible.max(axis=0),
-    }
-    print(f"ResNet-18 on isaac: {size:,} designs, {len(feasible):,} feasible, {len(best)} on the front")
-    print(f"Share of the true hypervolume after {size // 10} trials (log objectives, {len(SEEDS)} seeds)")
-    for sampler in arguments.samplers:
+    best = logs(whole.front)
+    reference = best.max(axis=0) + 0.1 * np.ptp(best, axis=0)
+    rows = []
+    for sampler in "nsga2", "random":
         with mock.patch.object(evaluation, "evaluate_with", lambda model, chip, options: known[chip]):
             options = {"trials": size // 10, "sampler": sampler, "progress": False}
-            fronts = [logs(wb.sweep(model, "isaac", SPACE, seed=seed, **options).front) for seed in SEEDS]
-        for name, reference in references.items():
-            shares = [hypervolume(front, reference) / hypervolume(best, reference) for front in fronts]
-            print(f"  {sampler:7} median {statistics.median(shares):.1%}, least {min(shares):.1%}; reference {name}")
+            found = [logs(wb.sweep(model, "isaac", SPACE, seed=seed, **options).front) for seed in SEEDS]
+        shares = [hypervolume(front, reference) / hypervolume(best, reference) for front in found]
+        trials = f"{size // 10} of {size:,}"
+        rows.append([f"`{sampler}`", trials, f"{statistics.median(shares):.1%}", f"{min(shares):.1%}"])
+    return table(["Sampler", "Designs tried", f"Hypervolume, median of {len(SEEDS)} seeds", "Least"], rows)
+
+
+TABLES = (fronts,)

@@ -5,9 +5,13 @@ from __future__ import annotations
 import statistics
 from typing import NamedTuple
 
+from benchmarks._tables import table
 from workbench.hardware import CrossbarHardware, load_hardware
 
 _MACRO_COMPONENTS = ("crossbar", "dac", "adc", "shift_add", "buffers")
+# Peak GOPS/mm² and GOPS/W, and for ISAAC mm² and W: Shafiee et al., ISCA 2016, and Ankit et al., arXiv 1901.10351.
+_ISAAC_MM2, _ISAAC_W = 85.4, 65.8
+_PAPERS = (["ISAAC's paper", _ISAAC_MM2, _ISAAC_W, 479, 627.5], ["PUMA's paper", "", "", 577, 837])
 
 
 class Macro(NamedTuple):
@@ -67,26 +71,8 @@ def modelled(macro: Macro, adc_model: str = "isaac") -> tuple[float, float]:
     return 2 * macro.rows * macro.outputs / energy_pj, sum(costs.area_mm2[name] for name in _MACRO_COMPONENTS)
 
 
-def macro_table() -> str:
-    lines = ["| Macro | TOPS/W | Ours | Ours ÷ chip | mm² | Ours | Ours ÷ chip |", "|---|" + "--:|" * 6]
-    for macro in MACROS:
-        pairs = zip((macro.tops_per_w, macro.area_mm2), modelled(macro), strict=True)
-        cells = (f"{chip:.4g} | {float(f'{ours:.3g}'):g} | {ours / chip:.2f}" for chip, ours in pairs)
-        lines.append(f"| {macro.name} | {' | '.join(cells)} |")
-    return "\n".join(lines)
-
-
-def median_table() -> str:
-    lines = ["| `adc_model` | Median factor, TOPS/W | Median factor, area |", "|---|--:|--:|"]
-    for adc_model in ("isaac", "zigzag", "survey"):
-        figures = [(modelled(macro, adc_model), (macro.tops_per_w, macro.area_mm2)) for macro in MACROS]
-        medians = (statistics.median(max(a[i] / b[i], b[i] / a[i]) for a, b in figures) for i in range(2))
-        lines.append(f"| `{adc_model}` | {' | '.join(f'{median:.1f}' for median in medians)} |")
-    return "\n".join(lines)
-
-
-def preset_table() -> str:
-    lines = ["| Preset | mm² | Peak W | Peak GOPS/mm² | Peak GOPS/W |", "|---|" + "--:|" * 4]
+def presets() -> str:
+    rows: list[list[object]] = []
     for name in ("isaac", "puma", "edge-rram", "sram-cim"):
         chip = load_hardware(name)
         assert isinstance(chip, CrossbarHardware)
@@ -95,13 +81,32 @@ def preset_table() -> str:
         weights = chip.core_count * chip.crossbar_count * chip.crossbar_rows * costs.weights_per_row(chip.weight_bits)
         gops = 2 * weights / costs.multiply_ns(chip.activation_bits)
         area_mm2, watts = sum(costs.area_mm2.values()), costs.peak_power_mw / 1000
-        lines.append(f"| `{name}` | {area_mm2:.1f} | {watts:.1f} | {gops / area_mm2:,.0f} | {gops / watts:,.0f} |")
-    return "\n".join(lines)
+        totals = [f"{area_mm2:.1f}", f"{watts:.1f}"]
+        if name == "isaac":
+            totals = [f"{x:.1f} ({x / paper - 1:+.1%})" for x, paper in ((area_mm2, _ISAAC_MM2), (watts, _ISAAC_W))]
+        rows.append([f"`{name}`", *totals, f"{gops / area_mm2:,.0f}", f"{gops / watts:,.0f}"])
+        rows += [paper for paper in _PAPERS if paper[0].lower().startswith(name)]
+    return table(["Design", "mm²", "Peak W", "Peak GOPS/mm²", "Peak GOPS/W"], rows)
 
 
-def main() -> None:
-    print(preset_table(), macro_table(), median_table(), sep="\n\n")
+def macros() -> str:
+    def cells(chip: float, ours: float) -> tuple[str, ...]:
+        return f"{chip:.4g}", f"{float(f'{ours:.3g}'):g}", f"{ours / chip:.2f}"
+
+    rows = []
+    for macro in MACROS:
+        tops_per_w, area_mm2 = modelled(macro)
+        rows.append([macro.name, *cells(macro.tops_per_w, tops_per_w), *cells(macro.area_mm2, area_mm2)])
+    return table(["Macro", "TOPS/W", "Ours", "Ours ÷ chip", "mm²", "Ours", "Ours ÷ chip"], rows)
 
 
-if __name__ == "__main__":
-    main()
+def medians() -> str:
+    rows = []
+    for adc_model in ("isaac", "zigzag", "survey"):
+        figures = [(modelled(macro, adc_model), (macro.tops_per_w, macro.area_mm2)) for macro in MACROS]
+        factors = (statistics.median(max(a[i] / b[i], b[i] / a[i]) for a, b in figures) for i in range(2))
+        rows.append([f"`{adc_model}`", *(f"{factor:.1f}" for factor in factors)])
+    return table(["`adc_model`", "Median factor, TOPS/W", "Median factor, area"], rows)
+
+
+TABLES = (presets, macros, medians)

@@ -1,34 +1,137 @@
-"""Our systolic back end beside SimDIT: cycles on its recorded runs, and the time that a new design takes.
-
-With SIMDIT set to the `genesys/SimDIT` folder of VeriGOOD-ML, it also times SimDIT and runs exported specs in it.
-"""
+"""Our systolic back end beside SimDIT: counts on its recorded runs, our exports run in it, and time."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import gzip
 import importlib
 import io
 import json
-import os
+import math
 import sys
 import tempfile
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 import workbench as wb
-from benchmarks._measure import REFERENCE_DATA, cpu_s
+from benchmarks._measure import cpu_s
+from benchmarks._references import ask, digest, reference, timed_label
+from benchmarks._tables import table
+from workbench.hardware.systolic import SystolicHardware
+from workbench.systolic.array import ArrayTile, machine_of, product_cost
+from workbench.systolic.backend import workload_of
 from workbench.systolic.export import write_simdit
+from workbench.systolic.kernels import Counts, Product
+from workbench.systolic.simd import VectorTile, vector_cost
 
-DATA = REFERENCE_DATA / "simdit/data"
-PEER_CPU_S = 0.148  # SimDIT (977a36e) on ResNet-50 training, recorded on one AMD EPYC core.
+PUBLISHED_SHARE = 0.595  # Of ResNet-50's training outside the array, in the abstract of arXiv 2306.16767.
+_RESNET50 = "resnet50_training_upstream_like"
 
 
-def simdit_cycles(spec: dict[str, Any], hardware: str, batch: int) -> float:
-    design = json.loads((DATA / f"hardware/{hardware}.json").read_text())
+def _data(path: str) -> Path:
+    return reference(f"simdit/data/{path}")
+
+
+@functools.cache
+def _spec(name: str) -> wb.Model:
+    with warnings.catch_warnings(action="ignore", category=wb.WorkbenchWarning):
+        return wb.load_model(_data(f"specs/{name}.json.gz"))
+
+
+def runs() -> list[Any]:
+    """SimDIT's recorded totals."""
+    return list(pd.read_csv(_data("expected.csv")).itertuples())
+
+
+def inputs_of(run: Any) -> tuple[wb.Model, Any]:
+    return _spec(run.spec).with_batch(run.batch), wb.load_hardware(_data(f"hardware/{run.hardware}.json"))
+
+
+def _edge_excess_bits(counts: Counts, layer: Mapping[str, Any], chip: SystolicHardware) -> float:
+    """What SimDIT adds to a product's SRAM traffic by rounding some axes up to whole tiles, in each buffer others."""
+
+    def excess(*axes: str) -> float:
+        tiles = [(layer[axis], layer[f"tile_{axis}"]) for axis in axes]
+        return math.prod(math.ceil(size / tile) * tile / size for size, tile in tiles) - 1
+
+    sum_bits = 2 * counts.array_slots / chip.array_rows * chip.partial_sum_bits
+    return (
+        counts.input_buffer_bits * excess("oc")
+        + counts.weight_buffer_bits * excess("oh", "ow")
+        + sum_bits * excess("ic", "kh", "kw")
+    )
+
+
+def with_its_tiles(run: Any) -> pd.DataFrame:
+    """Our counts for each layer of a run, their sums, and how SimDIT's SRAM traffic differs."""
+    model, chip = inputs_of(run)
+    layers = pd.read_csv(_data(f"layers/{Path(run.layers_file).name}")).query("total_cycles > 0").fillna(1)
+    workload, rows = workload_of(model), []
+    for step, layer in zip(workload.steps, layers.to_dict("records"), strict=True):
+        sizes = ArrayTile(*(int(layer[f"tile_{axis}"]) for axis in ArrayTile._fields))
+        if isinstance(step.kernel, Product):
+            counts = product_cost(step.kernel, machine_of(chip), tile=sizes)[0]
+            has_edges = any(layer[axis] % size for axis, size in sizes._asdict().items())
+            excess_bits = _edge_excess_bits(counts, layer, chip)
+        else:
+            plane = step.kernel.plane if "global" in step.operation else (sizes.oh, sizes.ow)
+            counts = vector_cost(step.kernel, chip, workload.is_training, VectorTile(sizes.n, sizes.oc, *plane))[0]
+            has_edges, excess_bits = False, 0
+        beside = {"has_edges": has_edges, "edge_excess_bits": excess_bits, "its_sram_bits": layer["sram_bits"]}
+        rows.append(counts._asdict() | beside | {"cycles": counts.cycles})
+    ours = pd.DataFrame(rows)
+    return ours.assign(
+        dram_bits=ours.filter(like="dram").sum(axis=1),
+        sram_bits=ours.loc[:, "input_buffer_bits":"instruction_bits"].sum(axis=1),
+    )
+
+
+def _layers(model: wb.Model, chip: Any, **options: str) -> pd.DataFrame:
+    with warnings.catch_warnings(action="ignore", category=wb.WorkbenchWarning):
+        return wb.evaluate(model, chip, **options).layers
+
+
+def counts() -> str:
+    ratios = []
+    for run in runs():
+        ours = with_its_tiles(run).sum()
+        ratios.append(
+            {
+                "Cycles": ours.cycles / run.total_cycles,
+                "DRAM traffic": ours.dram_bits / run.dram_bits,
+                "SRAM traffic": ours.sram_bits / run.sram_bits,
+                "The input buffer's": ours.input_buffer_bits / run.ibuf_bits,
+                "The weight buffer's": ours.weight_buffer_bits / run.wbuf_bits,
+                "The output buffer's": ours.output_buffer_bits / run.obuf_bits,
+                "SRAM traffic, with its rounding added": (ours.sram_bits + ours.edge_excess_bits) / run.sram_bits,
+                "SRAM traffic, with our fills and drains": (ours.sram_bits + ours.dram_bits) / run.sram_bits,
+                "Cycles, with our own tiles": _layers(*inputs_of(run)).cycles.sum() / run.total_cycles,
+            }
+        )
+    errors = pd.DataFrame(ratios) - 1
+    rows = ([title, f"{x.min():+z.1%}", f"{x.max():+z.1%}", (x.abs() > 0.04).sum()] for title, x in errors.items())
+    return table([f"Ours against SimDIT's, over {len(errors)} runs", "Least", "Most", "Runs off by over 4%"], rows)
+
+
+def share_outside_the_array() -> float:
+    layers = _layers(_spec(_RESNET50).with_batch(32), _data("hardware/training_08.json"), mode="training")
+    return float((layers.simd_compute_cycles + layers.simd_stall_cycles).sum() / layers.cycles.sum())
+
+
+def published() -> str:
+    row = ["Cycles outside the array", f"{share_outside_the_array():.1%}", f"{PUBLISHED_SHARE:.1%}"]
+    return table(["ResNet-50 training at batch 32 on a 64 × 64 array", "Ours", "Published"], [row])
+
+
+def _simdit_cycles(source: Path, spec: dict[str, Any], hardware: str, batch: int) -> float:
+    if str(source) not in sys.path:
+        sys.path.append(str(source))
+    design = json.loads(_data(f"hardware/{hardware}.json").read_bytes())
     flags = importlib.import_module("layer_object").TilingFlags(True, batch)
     # It prints as it goes, and writes a file where it runs.
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()):
@@ -36,13 +139,19 @@ def simdit_cycles(spec: dict[str, Any], hardware: str, batch: int) -> float:
     return float(totals[-2])
 
 
-def exported(model: wb.Model) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
+def _exported_cycles(model: wb.Model, designs: list[tuple[str, int]]) -> list[float]:
+    """SimDIT's cycles for our export of a training step, on each design and batch."""
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         write_simdit(model.training_graph(optimizer="sgd"), path := Path(folder, "spec.json"))
-        return json.loads(path.read_text())
+        text = path.read_bytes()
+
+    def run(source: Path) -> list[float]:
+        return [_simdit_cycles(source, json.loads(text), *design) for design in designs]
+
+    return ask("simdit", f"our {model.name}", run, digest([text, repr(designs).encode()]))
 
 
-def folded_resnet18() -> wb.Model:
+def _folded_resnet18() -> wb.Model:
     net = wb.Builder("folded resnet18")
     x = net.max_pool(
         net.conv(net.input((3, 224, 224)), 64, 7, stride=2, padding=3, activation="relu"), 3, stride=2, padding=1
@@ -53,43 +162,37 @@ def folded_resnet18() -> wb.Model:
     return net.build(net.dense(net.global_average_pool(x), 1000))
 
 
-def main() -> None:
-    warnings.simplefilter("ignore", wb.WorkbenchWarning)
-    has_peer = "SIMDIT" in os.environ
-    if has_peer:
-        sys.path.append(str(Path(os.environ["SIMDIT"]).resolve()))
-    model, chip = wb.load_model("resnet50", batch=32), wb.load_hardware("systolic-64")
-    wb.evaluate(model, chip, mode="training")
+def exports() -> str:
+    own = [run for run in runs() if run.spec == "resnet18_training"]
+    designs = [(run.hardware, int(run.batch)) for run in own]
+    cycles = _exported_cycles(wb.load_model("resnet18"), designs)
+    worst = max(abs(found / run.total_cycles - 1) for found, run in zip(cycles, own, strict=True))
+    rows = [["`resnet18`", f"{cycles[0]:,.0f}", f"{worst:.3%} over {len(own)} runs"]]
+    for title, model in ("With batch norm folded", _folded_resnet18()), ("`cifar10_cnn`", wb.load_model("cifar10_cnn")):
+        rows.append([title, f"{_exported_cycles(model, designs[:1])[0]:,.0f}", ""])
+    return table(["Our export", "SimDIT's cycles on its first design", "Most off the rebuilt spec's"], rows)
+
+
+def speed() -> str:
     sizes = iter(range(2**18 + 64, 2**19, 64))
 
     def new_design_s(model: wb.Model, chip: wb.Hardware) -> float:
-        return cpu_s(lambda: wb.evaluate(model, chip.replace(input_buffer_bytes=next(sizes)), mode="training"), 7)
+        with warnings.catch_warnings(action="ignore", category=wb.WorkbenchWarning):
+            wb.evaluate(model, chip, mode="training")
+            return cpu_s(lambda: wb.evaluate(model, chip.replace(input_buffer_bytes=next(sizes)), mode="training"), 7)
 
-    print(f"A new design for resnet50 training, from the zoo  {new_design_s(model, chip):.3f} CPU s")
-    print(f"SimDIT's model call, as recorded                  {PEER_CPU_S:.3f} CPU s")
-    if not DATA.is_dir():
-        print("The comparison of cycles needs the reference data.")
-        return
-    path = DATA / "specs/resnet50_training_upstream_like.json.gz"
-    ours_s = new_design_s(wb.load_model(path, batch=32), wb.load_hardware(DATA / "hardware/training_01.json"))
-    print(f"A new design for SimDIT's ResNet-50 spec          {ours_s:.3f} CPU s")
-    if has_peer:
-        spec = json.loads(gzip.decompress(path.read_bytes()))
-        peer_s = cpu_s(lambda: simdit_cycles(spec, "training_01", 32), 7)
-        print(f"SimDIT's model call, here                         {peer_s:.3f} CPU s")
+    text = gzip.decompress(_data(f"specs/{_RESNET50}.json.gz").read_bytes())
+    spec, design = json.loads(text), wb.load_hardware(_data("hardware/training_01.json"))
 
-    rows = pd.read_csv(DATA / "expected.csv")
-    print("\nOur cycles over SimDIT's, and the share of ours outside the array")
-    for row in rows.itertuples():
-        spec_model = wb.load_model(DATA / f"specs/{row.spec}.json.gz", batch=row.batch)
-        layers = wb.evaluate(spec_model, DATA / f"hardware/{row.hardware}.json").layers
-        cycles, simd = layers.cycles.sum(), layers.simd_compute_cycles.sum() + layers.simd_stall_cycles.sum()
-        print(f"{row.spec:32} {row.hardware:16} {row.batch:3}  {cycles / row.total_cycles:.3f}  {simd / cycles:.1%}")
-    if has_peer:
-        print("\nExported training specs, in SimDIT")
-        spec = exported(wb.load_model("resnet18"))
-        for row in rows[rows.spec == "resnet18_training"].itertuples():
-            ratio = simdit_cycles(spec, row.hardware, row.batch) / row.total_cycles
-            print(f"resnet18 on {row.hardware} at batch {row.batch}: {ratio:.4f} of the reference spec's cycles")
-        for other in (folded_resnet18(), wb.load_model("cifar10_cnn")):
-            print(f"{other.name} on training_01: {simdit_cycles(exported(other), 'training_01', 32):,.0f} cycles")
+    def peer_s(source: Path) -> float:
+        return round(cpu_s(lambda: _simdit_cycles(source, spec, "training_01", 32), 7), 4)
+
+    times_s = {
+        "Ours, from the zoo": new_design_s(wb.load_model("resnet50", batch=32), wb.load_hardware("systolic-64")),
+        "Ours, from SimDIT's spec": new_design_s(_spec(_RESNET50).with_batch(32), design),
+        timed_label("SimDIT's model call", "simdit"): ask("simdit", "time of ResNet-50", peer_s, digest([text])),
+    }
+    return table(["A new design", "CPU ms"], ([title, f"{1e3 * seconds:.0f}"] for title, seconds in times_s.items()))
+
+
+TABLES = (counts, published, exports, speed)

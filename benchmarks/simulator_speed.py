@@ -1,56 +1,56 @@
-"""The timing simulator on a large program, beside pimsim-nn if its binary is given."""
+"""The timing simulator on two large programs, beside pimsim-nn."""
 
 from __future__ import annotations
 
-import argparse
-import json
 import re
-import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import workbench as wb
-from benchmarks._measure import REFERENCE_DATA, command_cost, cpu_s
-
-PROGRAM = REFERENCE_DATA / "pimcomp/programs/resnet18_pimcomp144_element_GA.json.gz"
-CONFIG = REFERENCE_DATA / "pimcomp/configs/pimcomp144_latency.json"
-WORKBENCH = [sys.executable, "-m", "workbench"]
+from benchmarks._measure import WORKBENCH, command_cost, cpu_s
+from benchmarks._references import ask, digest, program_digest, reference, timed_label
+from benchmarks._tables import table
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pimsim", type=Path, help="pimsim-nn's ChipTest binary")
-    parser.add_argument("--program", type=Path, default=PROGRAM, help="by default PIMCOMP's ResNet-18, or else ours")
-    parser.add_argument("--config", type=Path, default=CONFIG, help="a pimsim-nn configuration in latency mode")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        own = Path(name)
-        # This also fills Numba's cache.
-        has_program = options.program.exists() or options.program != PROGRAM
-        command_cost([*WORKBENCH, "compile", "lenet" if has_program else "resnet18", "--hw", "pimcomp", "--out", own])
-        command_cost([*WORKBENCH, "simulate", own, "--hw", "pimcomp"])
-        if has_program:
-            compare(options.program, options.config, options.pimsim)
-        else:
-            print("No --program was given, so this is our own ResNet-18.")
-            compare(own, own / "pimsim_config.json", options.pimsim)
-
-
-def compare(path: Path, config: Path, pimsim: Path | None) -> None:
-    command_s, command_mib, output = command_cost([*WORKBENCH, "simulate", path, "--hw", config, "--json"])
-    values = json.loads(output.splitlines()[-1])
-    peer = command_cost([pimsim.absolute(), path, config]) if pimsim else None
+def _in_memory(path: Path, config: Path) -> tuple[int, float]:
+    """The instructions, and the CPU seconds that simulating them takes."""
     program, chip = wb.load_program(path), wb.load_hardware(config)
-    count, loaded_s = len(program.instructions), cpu_s(lambda: wb.simulate(program, chip), repeats=5)
+    return len(program.instructions), cpu_s(lambda: wb.simulate(program, chip), repeats=5)
 
-    print(f"{path.name}: {count:,} instructions, {values['latency_ms']:.6f} ms")
-    print(f"  ours, in memory      {loaded_s:7.3f} CPU s  {count / loaded_s:12,.0f} instructions/s")
-    print(f"  ours, whole command  {command_s:7.3f} CPU s  {command_mib:12,.0f} MiB")
-    if peer:
-        peer_s, peer_mib, report = peer
-        latency_ms = re.findall(r"latency:\s+(\S+)", report)[0]
-        loop_s = float(re.findall(r"execution time:(\S+)s", report)[0])
-        print(f"  pimsim-nn            {peer_s:7.3f} CPU s  {peer_mib:12,.0f} MiB  {latency_ms} ms")
-        print(f"  pimsim-nn, in memory {loop_s:7.3f} s by its own clock, {count / loop_s:,.0f} instructions/s")
-        ratios = min(loop_s, peer_s) / loaded_s, peer_s / command_s
-        print("  We are {:.0f} times as fast in memory, and {:.1f} times as a command.".format(*ratios))
+
+def _compare(name: str, path: Path, config: Path, inputs: str) -> str:
+    def run_peer(binary: Path) -> list[float]:
+        seconds, peak_mib, report = command_cost([binary, path, config])
+        # Its own clock is the wall's, which runs on while the machine does other work.
+        loop_s = min(seconds, float(re.findall(r"execution time:(\S+)s", report)[0]))
+        return [round(figure, 2) for figure in (loop_s, seconds, peak_mib)]
+
+    loop_s, peer_s, peer_mib = ask("pimsim", f"time of {name}", run_peer, inputs)
+    # Apart, as this process must stay small for `command_cost`. This also fills Numba's cache.
+    with ProcessPoolExecutor(1) as process:
+        count, loaded_s = process.submit(_in_memory, path, config).result()
+    command_s, command_mib, _ = command_cost([*WORKBENCH, "simulate", path, "--hw", config, "--json"])
+    rates = f"{count / loaded_s / 1e6:.1f} million", f"{round(count / loop_s, -3):,.0f}"
+    rows = [
+        ["Instructions a second, in memory", *rates, f"{loop_s / loaded_s:.0f}"],
+        ["Whole command, CPU s", f"{command_s:.1f}", f"{peer_s:.1f}", f"{peer_s / command_s:.1f}"],
+        ["Peak MiB", f"{command_mib:,.0f}", f"{peer_mib:,.0f}", f"{peer_mib / command_mib:.1f}"],
+    ]
+    return table([f"{name}: {count:,} instructions", "Ours", timed_label("pimsim-nn", "pimsim"), "Gain"], rows)
+
+
+def pimcomp_program() -> str:
+    path = reference("pimcomp/programs/resnet18_pimcomp144_element_GA.json.gz")
+    config = reference("pimcomp/configs/pimcomp144_latency.json")
+    return _compare("PIMCOMP's ResNet-18", path, config, digest([path.read_bytes(), config.read_bytes()]))
+
+
+def own_program() -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        command_cost([*WORKBENCH, "compile", "resnet18", "--hw", "pimcomp", "--out", folder])
+        return _compare("Our ResNet-18", folder, folder / "pimsim_config.json", program_digest(folder))
+
+
+TABLES = (pimcomp_program, own_program)

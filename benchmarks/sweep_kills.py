@@ -2,7 +2,6 @@
 
 import random
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -10,6 +9,8 @@ from pathlib import Path
 import pandas as pd
 
 import workbench as wb
+from benchmarks._measure import WORKBENCH
+from benchmarks._tables import table
 
 KILLS = 20
 VARY = ["core_count=1:64", "crossbar_count=2:32:2", "crossbar_size=32:256:2:log"]
@@ -17,14 +18,20 @@ VARY = ["core_count=1:64", "crossbar_count=2:32:2", "crossbar_size=32:256:2:log"
 
 def command(out, trials):
     options = [f"--out={out}", f"--trials={trials}", *(f"--vary={values}" for values in VARY)]
-    return [sys.executable, "-m", "workbench", "sweep", "lenet", "--hw=isaac", *options]
+    return [*WORKBENCH, "sweep", "lenet", "--hw=isaac", *options]
 
 
 def stored(out):
     return wb.load_sweep(out).results if (out / "sweep.json").exists() else pd.DataFrame()
 
 
-def main():
+def rows(results, *without):
+    """As tuples that start with the trial, and have None for what is missing."""
+    values = results.drop(columns=list(without)).astype(object)
+    return set(values.where(values.notna(), None).itertuples(index=False, name=None))
+
+
+def kills():
     rng = random.Random(0)
     with tempfile.TemporaryDirectory() as scratch:
         out, journal, kept = Path(scratch, "killed"), Path(scratch, "killed", "journal.log"), []
@@ -37,14 +44,17 @@ def main():
                 time.sleep(rng.uniform(0, 0.5 if kill % 4 else 3))
                 driver.kill()
             kept.append(stored(out))
+        assert len(kept[-1]) > 0, "Every kill came before the first trial."
         trials = len(kept[-1]) + 20
         for folder in out, Path(scratch, "unbroken"):
             subprocess.run(command(folder, trials), check=True, capture_output=True)
         final, unbroken = stored(out), stored(Path(scratch, "unbroken"))
     # Timings differ from run to run, so equal ones show that a row was kept and not made again.
-    for table in filter(len, kept):
-        pd.testing.assert_frame_equal(table, final[: len(table)], check_dtype=False, check_exact=True)
-    pd.testing.assert_frame_equal(final.drop(columns="compile_time_s"), unbroken.drop(columns="compile_time_s"))
-    assert not final.duplicated([values.partition("=")[0] for values in VARY]).any()
-    print(f"Trials stored after each of {KILLS} kills: {[len(table) for table in kept]}")
-    print(f"None lost or doubled, and all {len(final)} rows equal an unbroken run's but for timings")
+    lost = {row[0] for results in kept for row in rows(results) - rows(final)}
+    doubled = final.duplicated([values.partition("=")[0] for values in VARY]).sum()
+    differing = {row[0] for row in rows(final, "compile_time_s") ^ rows(unbroken, "compile_time_s")}
+    header = "Kills", "Finished trials lost or run again", "Doubled", "Rows unlike an unbroken run's, but for timings"
+    return table(header, [[KILLS, len(lost), doubled, len(differing)]])
+
+
+TABLES = (kills,)

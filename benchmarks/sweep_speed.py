@@ -1,13 +1,14 @@
 """The driver's own cost per trial, and what a second worker gains. The second needs two idle cores."""
 
-import argparse
 import tempfile
 import time
 from unittest import mock
 
 import workbench as wb
+from benchmarks._tables import table
 from workbench import evaluation
 
+DRIVER_TRIALS, WORKER_TRIALS = 10_000, 200
 SPACE = {
     "core_count": range(96, 257, 4),
     "crossbar_count": range(64, 129, 8),
@@ -27,41 +28,27 @@ def costless(model, chip, options):
     return wb.Result({"status": "ok"} | values)
 
 
-def driver_cost():
-    for trials in 1_000, 10_000:
-        with tempfile.TemporaryDirectory() as out, mock.patch.object(evaluation, "evaluate_with", costless):
-            study, marks = wb.Study("lenet", "isaac", SPACE, out=out), []
-            start_cpu_s = time.process_time()
-            study.run(trials, progress=False, on_row=lambda row, marks=marks: marks.append(time.perf_counter()))
-            cpu_ms = 1e3 * (time.process_time() - start_cpu_s) / trials
-            start_s = time.perf_counter()
-            rows = len(wb.load_sweep(out).results)
-            load_s = time.perf_counter() - start_s
-            wb.load_sweep(out).run(trials + 1, progress=False)
-            resume_s = time.perf_counter() - start_s - load_s
-        last_ms = 1e3 * (marks[-1] - marks[-501]) / 500
-        print(f"Driver, {rows:,} NSGA-II trials to disk: {last_ms:.1f} ms a trial over the last 500 (wall)")
-        print(f"  {cpu_ms:.1f} ms of CPU a trial overall; load_sweep {load_s:.1f} s; one more trial {resume_s:.1f} s")
+def driver():
+    with tempfile.TemporaryDirectory() as out, mock.patch.object(evaluation, "evaluate_with", costless):
+        study, marks_s = wb.Study("lenet", "isaac", SPACE, out=out), []
+        study.run(DRIVER_TRIALS, progress=False, on_row=lambda row: marks_s.append(time.perf_counter()))
+        start_s = time.perf_counter()
+        assert len(wb.load_sweep(out).results) == DRIVER_TRIALS
+        load_s = time.perf_counter() - start_s
+    early_ms, late_ms = (1e3 * (marks_s[end] - marks_s[end - 500]) / 500 for end in (500, -1))
+    header = "Trials", "A trial of the first 500, ms", "Of the last 500, ms", "`load_sweep`, s"
+    return table(header, [[f"{DRIVER_TRIALS:,}", f"{early_ms:.1f}", f"{late_ms:.1f}", f"{load_s:.1f}"]])
 
 
-def worker_gain(trials):
-    model = wb.load_model("resnet18")
+def workers():
+    model, rates = wb.load_model("resnet18"), []
     wb.evaluate(model, "isaac", fidelity="simulate")  # Numba's cache
-    rates = []
     for jobs in 1, 2:
         start_s = time.perf_counter()
-        wb.sweep(model, "isaac", SPACE, fidelity="simulate", sampler="nsga2", trials=trials, jobs=jobs, progress=False)
-        rates.append(trials / (time.perf_counter() - start_s))
-    print(f"{trials} simulated ResNet-18 trials, starting the workers included:")
-    print(f"  one worker {rates[0]:.2f}/s, two {rates[1]:.2f}/s: {rates[1] / rates[0]:.2f} times")
+        wb.sweep(model, "isaac", SPACE, fidelity="simulate", trials=WORKER_TRIALS, jobs=jobs, progress=False)
+        rates.append(WORKER_TRIALS / (time.perf_counter() - start_s))
+    row = [WORKER_TRIALS, *(f"{rate:.1f}" for rate in rates), f"{rates[1] / rates[0]:.2f}"]
+    return table(["Trials", "A second, one worker", "Two workers", "Gain"], [row])
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["driver", "workers"])
-    parser.add_argument("--trials", type=int, default=200, help="for the workers")
-    arguments = parser.parse_args()
-    if arguments.only != "workers":
-        driver_cost()
-    if arguments.only != "driver":
-        worker_gain(arguments.trials)
+TABLES = (driver, workers)

@@ -1,4 +1,3 @@
-import runpy
 from pathlib import Path
 
 from workbench.hardware.loading import KINDS
@@ -10,9 +9,3 @@ ROOT = Path(__file__).parents[2]
 def test_the_reference_lists_the_present_fields():
     page = (ROOT / "docs/hardware.md").read_text(encoding="utf-8")
     assert all(field_tables(description) in page for description in KINDS.values())
-
-
-def test_the_comparisons_with_other_chips_are_current():
-    page = (ROOT / "docs/validation.md").read_text(encoding="utf-8")
-    silicon = runpy.run_path(str(ROOT / "benchmarks/silicon.py"))
-    assert all(silicon[table]() in page for table in ("preset_table", "macro_table", "median_table"))

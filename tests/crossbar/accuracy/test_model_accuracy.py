@@ -1,10 +1,8 @@
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import workbench as wb
+from benchmarks.accuracy_estimate import random_chips
 from workbench.crossbar.accuracy import matrices
 from workbench.model import Builder
 
@@ -83,17 +81,15 @@ def test_a_seed_fixes_the_result(model, data):
 
 
 def test_the_cheap_estimate_ranks_as_the_full_simulation_does(model):
-    benchmark = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks/accuracy_estimate.py"))
     figures = [
         [wb.evaluate(model, chip, **{option: True}).metrics.snr_db for option in ("snr", "accuracy")]
-        for chip in benchmark["random_chips"](30, seed=5)
+        for chip in random_chips(30, seed=5)
     ]
     assert np.corrcoef(np.argsort(np.argsort(figures, 0), 0).T)[0, 1] >= 0.9
 
 
 def test_more_adc_bits_never_lower_the_estimate(model):
-    benchmark = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks/accuracy_estimate.py"))
-    for chip in benchmark["random_chips"](4, seed=6):
+    for chip in random_chips(4, seed=6):
         series = [wb.evaluate(model, chip.replace(adc_bits=bits), snr=True).metrics.snr_db for bits in range(2, 17, 2)]
         assert min(np.diff(series)) >= 0, series
 

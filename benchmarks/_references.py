@@ -1,0 +1,90 @@
+"""Other projects' data and programs, which a clone does not have."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from benchmarks._tables import ROOT
+
+REFERENCE_DATA = ROOT.parent / "shared"
+_ORIGINS = {
+    "catamount": "Catamount's example graphs and its counts for them (github.com/baidu-research/catamount, 4591f79)",
+    "flexflow": "training rates from TensorFlow's performance guide of 2017 and NVIDIA's DeepLearningExamples",
+    "models": "small networks saved by PyTorch's two exporters and onnxruntime's quantiser",
+    "pimcomp": "small models, PIMCOMP-NN's programs for them (2ed10c8), and pimsim-nn's results for those",
+    "pimsim-nn": "test programs, and their results in pimsim-nn (github.com/HEAPLab/pimsim-nn, f7446df)",
+    "simdit": "SimDIT's specs and designs, and its results for them (VeriGOOD-ML, 977a36e)",
+}
+PEERS = {
+    "pimsim": "the ChipTest binary of pimsim-nn (github.com/HEAPLab/pimsim-nn, f7446df)",
+    "simdit": "the genesys/SimDIT folder of VeriGOOD-ML (977a36e)",
+}
+_RECORDS = Path(__file__).with_name("recorded.json")
+# What the peers have answered in this process.
+answers: dict[str, Any] = {}
+
+
+class Missing(Exception):
+    """What a table needs and this machine lacks."""
+
+
+def reference(path: str) -> Path:
+    """A file or folder of the reference data."""
+    if not (REFERENCE_DATA / path).exists():
+        raise Missing(f"{REFERENCE_DATA / path}, with {_ORIGINS[path.partition('/')[0]]}")
+    return REFERENCE_DATA / path
+
+
+def minilm_file(name: str) -> Path:
+    """A file of a pretrained sentence encoder, which is downloaded once."""
+    repository = "Xenova/all-MiniLM-L6-v2"
+    try:
+        from huggingface_hub import hf_hub_download
+
+        return Path(hf_hub_download(repository, name))
+    except (ImportError, OSError) as error:
+        raise Missing(f"the `examples` extra, and {repository} from the Hugging Face hub") from error
+
+
+def peer_path(peer: str) -> Path | None:
+    return Path(path) if (path := os.environ.get(peer.upper())) else None
+
+
+def digest(contents: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(contents)).hexdigest()[:16]
+
+
+def program_digest(folder: Path) -> str:
+    """Of the files of a saved program that pimsim-nn reads."""
+    paths = [folder / "config.json", *sorted(folder.glob("core_*.pim")), *sorted(folder.glob("pimsim_*.json"))]
+    return digest(path.read_bytes() for path in paths)
+
+
+def ask(peer: str, question: str, run: Callable[[Path], Any], inputs: str = "") -> Any:
+    """What `run` gets from the peer if its path is given, and otherwise what it got in the last recorded run.
+
+    `inputs` is a digest of what the peer is fed, so that no record outlives them.
+    """
+    key = f"{peer}: {question}"
+    if path := peer_path(peer):
+        answers[key] = {"inputs": inputs, "answer": run(path)}
+        return answers[key]["answer"]
+    record = json.loads(_RECORDS.read_bytes()).get(key)
+    if record is None or record["inputs"] != inputs:
+        raise Missing(f"--{peer} PATH, {PEERS[peer]}, as no run of it on these inputs is recorded")
+    return record["answer"]
+
+
+def timed_label(name: str, peer: str) -> str:
+    return name if peer_path(peer) else f"{name}, as recorded"
+
+
+def record(new: dict[str, Any]) -> None:
+    records = json.loads(_RECORDS.read_bytes()) | new
+    lines = (f"{json.dumps(key)}: {json.dumps(records[key])}" for key in sorted(records))
+    _RECORDS.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8", newline="\n")
