@@ -67,10 +67,6 @@ def read_program(path):
     return [array.tobytes() for array in arrays], facts
 
 
-def write_sweep(folder):
-    shutil.copytree(TESTS / "search/stored/version-1", folder, dirs_exist_ok=True)
-
-
 FORMATS = {
     "crossbar": hardware(lambda: wb.load_hardware("pimcomp", pimsim_run=RUN)),
     "systolic": hardware(lambda: wb.load_hardware("systolic-16")),
@@ -222,6 +218,22 @@ def test_a_value_of_any_type_gives_a_result_or_a_message(saved):
                     saved.read()
                 except wb.InputError as error:
                     assert len(str(error)) < 500
+
+
+def test_a_sweeps_setup_as_an_editor_saves_it(tmp_path):
+    shutil.copytree(TESTS / "search/stored/version-1", folder := tmp_path / "é 1")
+    file, clean = folder / "sweep.json", wb.load_sweep(folder).results
+    document = json.loads(file.read_bytes())
+    file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n"))
+    assert wb.load_sweep(folder).results.equals(clean)
+    for text, message in (
+        (with_key(document, ("space", "core_count"), ["core_count"] * 2), "'core_count' is given twice"),
+        (with_key(document, ("limits",), ["limts"]), "'limts'. Did you mean 'limits'"),
+        (spelt({"format_version": 2}), "is 2, and this release reads up to 1. Upgrade"),
+    ):
+        file.write_text(text)
+        with pytest.raises(wb.InputError, match=message):
+            wb.load_sweep(folder)
 
 
 def test_a_strategy_as_people_save_it(tmp_path):

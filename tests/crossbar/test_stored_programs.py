@@ -7,6 +7,7 @@ import workbench as wb
 from workbench.arrays import load_arrays
 from workbench.crossbar.backend import execute
 from workbench.crossbar.formats.manifest import VERSION
+from workbench.crossbar.isa import BINARY, UNARY, Op
 
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
@@ -22,3 +23,28 @@ def test_a_program_of_every_format_version_computes_its_stored_output(version):
     result = wb.simulate(program, chip)
     assert result.status == "ok"
     assert {"conv1", "dense1"} <= set(result.layers["layer"])
+
+
+def test_a_program_of_version_1_keeps_all_that_was_stored():
+    folder = Path(__file__).parent / "stored/version-1"
+    program = wb.load_program(folder)
+    assert (program.name, program.mode, program.batch, program.macs) == ("stored", "latency", 1, 10440)
+    assert (program.weight_bits, program.global_memory_bytes) == (8, 134)
+    assert program.local_memory_bytes.tolist() == [576, 684, 644]
+    assert program.hardware == wb.load_hardware(folder / "hardware.yaml")
+    per_layer = dict(zip(program.layer_names, np.bincount(program.layer_ids), strict=True))
+    assert per_layer == {"conv1": 158, "conv2": 104, "max_pool1": 40, "dense1": 30}
+    assert program.weight_map().values.tolist()[2:] == [
+        [1, 1, 2, 2, True, "conv1", 45, 24, 0, 0, 0],
+        [2, 0, 0, 1, True, "dense1", 64, 5, 0, 0, 2],
+        [2, 1, 1, 1, True, "dense1", 8, 5, 64, 0, 3],
+    ]
+
+
+def test_the_codes_in_stored_programs_keep_their_meaning():
+    """The stored program uses only some of them."""
+    names = """nop sldi sld sadd ssub smul saddi smuli setbw mvmul vvadd vvsub vvmul vvdmul vvmax vvsll vvsra vavg vrelu
+        vtanh vsigm vmv vrsu vrsl ld st lldi lmv send recv wait sync vfunc vvfunc ldx wld"""
+    assert [Op[name.upper()] for name in names.split()] == [*range(21), *range(22, 33), *range(64, 68)]
+    assert " ".join(UNARY[:14]) == "exp log sqrt rsqrt erf gelu gelu_tanh softplus abs sign round floor sin cos"
+    assert " ".join(BINARY[:7]) == "min div pow fmod equal less mask"

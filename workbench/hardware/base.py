@@ -229,7 +229,7 @@ class Hardware(BaseModel):
         return cls._expanded(values)
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
     """Writes a row of numbers on one line, and everything else as a block."""
 
     def represent_list(self, data: Any) -> yaml.SequenceNode:
