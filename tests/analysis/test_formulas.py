@@ -102,7 +102,7 @@ def test_a_grid_has_every_combination_and_no_counts_past_the_position_table():
         (lambda: wb.analyze("lenet", free="widht"), "Did you mean 'width'"),
         (lambda: wb.analyze("lenet", dims={"width": 4}), "multiple of 3"),
         (lambda: wb.analyze("lenet", dims={"image": 8}), "not valid with image=8"),
-        (lambda: wb.analyze("lenet", "latency"), "inference or training"),
+        (lambda: wb.analyze("lenet", "latency"), "inference, training"),
         (lambda: wb.analyze("lenet", optimizer="adam"), "only to mode training"),
         (lambda: wb.analyze("lenet", free=["image", "image_width"]), "side of a square"),
         (lambda: wb.analyze("speech_attention", free="decoder_steps"), "how many layers"),

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -28,7 +29,7 @@ def differences(model, inputs, targets, directions, step=1e-6):
     source, losses = model._source, []
     for sign in (1, -1):
         moved = {name: StoredWeight.of(source.weights[name].load() + sign * step * d) for name, d in directions.items()}
-        other = wb.Model(type(source)(source.proto, {**source.weights, **moved}), "moved", model.dims, model.batch)
+        other = wb.Model(replace(source, weights={**source.weights, **moved}), "moved", model.dims, model.batch)
         lowering = other._lowering
         # Without folding, which rounds to float32.
         outputs = {name: lowering.tensors[name] for name in targets}

@@ -79,7 +79,7 @@ def test_a_training_step_as_onnx(tmp_path, capsys):
     ("arguments", "message"),
     [
         (["vgg16", "--format", "tabla"], "250,000"),
-        (["lenet", "--format", "tvm"], "one of onnx"),
+        (["lenet", "--format", "tvm"], "Choose from onnx"),
         (["lenet", "--mode", "latency"], "inference, training"),
         (["lenet", "--optimizer", "adam"], "need --mode training"),
         (["old.onnx"], "would overwrite"),

@@ -7,7 +7,7 @@ import pytest
 
 import workbench as wb
 from workbench.crossbar import backend
-from workbench.model import load_model
+from workbench.model import interpreter, load_model
 from workbench.model.operators.__main__ import page
 from workbench.model.primitives import Elementwise, MatMul, Move, Recurrence
 from workbench.result import UnsupportedError
@@ -192,3 +192,22 @@ def test_what_the_onnxruntime_quantiser_writes(check, tmp_path, kind):
 
 def test_the_docs_page_is_current():
     assert (Path(__file__).parents[2] / "docs" / "operators.md").read_text() == page()
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+def test_top_k_breaks_ties_as_onnxruntime_does(make_proto, largest):
+    text = f"g (float[1,6] x) => (float[] y, int64[] i) {{ y, i = TopK<largest = {largest}>(x, k) }}"
+    model = wb.load_model(make_proto(text, k=[6]))
+    inputs = {"x": np.array([[2, -np.inf, 2, np.inf, -np.inf, np.inf]], np.float32)}
+    found = interpreter.run(model.primitives(), inputs)
+    for name, expected in model.reference(inputs).items():
+        np.testing.assert_array_equal(found[name], expected)
+
+
+def test_an_integer_convolution_rounds_every_sum_as_onnxruntime_does(make_proto):
+    """One sum in a hundred is a tie here but for float32's rounding, so the order of the arithmetic shows."""
+    generator = np.random.default_rng(0)
+    text = "g (uint8[1,8,24,24] x) => (uint8[] y) { y = QLinearConv(x, xs, zero, w, ws, zero, ys, zero) }"
+    weights = generator.integers(126, 131, (16, 8, 3, 3), np.uint8)
+    model = wb.load_model(make_proto(text, xs=0.1, ws=0.03, ys=0.3, zero=np.uint8(128), w=weights))
+    assert wb.evaluate(model, "isaac", fidelity="verify").metrics["max_error"] == 0

@@ -60,7 +60,7 @@ def test_a_fixed_batch_changes_and_each_sample_keeps_its_outputs(tmp_path):
 
 
 def test_weights_beyond_one_file_are_saved_beside_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(saving, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(saving, "MAX_INLINE_BYTES", 1000)
     model = wb.load_model("lenet")
     model.save(tmp_path / "big.onnx")
     assert (tmp_path / "big.onnx").stat().st_size < 10_000
@@ -98,3 +98,34 @@ def test_weights_move_from_one_model_to_another():
 def test_wrong_weights_are_explained(weights, message):
     with pytest.raises(wb.InputError, match=message):
         oblong().with_weights(weights)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "r = Reshape(x, windows) s = Add(r, mask) y = Reshape(s, whole)",
+        "r = Reshape(x, windows) s = MatMul(r, mask) y = Reshape(s, whole)",
+        "y = GatherND(x, pairs)",
+        "y = GatherElements<axis = 1>(x, picks)",
+        "s = ReduceSum<keepdims = 0>(x, last) i = ArgMax<axis = 1>(s) p = Concat<axis = 1>(zero, i) y = GatherND(x, p)",
+    ],
+)
+def test_constants_that_hold_a_fixed_batch_follow_it(make_proto, body):
+    """As PyTorch exports masks for each window, attention masks, relative positions and a pooled token."""
+    constants = {"windows": [3, 2, 2], "whole": [1, 6, 2], "mask": np.arange(12.0).reshape(3, 2, 2), "last": [2]}
+    constants |= {"pairs": [[[0, 4], [0, 1], [0, 4]]], "picks": [[[5, 0], [1, 3]]], "zero": [[0]]}
+    single = wb.load_model(make_proto(f"g (float[1,6,2] x) => (float[] y) {{ {body} }}", **constants))
+    triple = single.with_batch(3)
+    x = triple.random_inputs()["x"]
+    expected = np.concatenate([single.reference({"x": sample[None]})["y"] for sample in x])
+    np.testing.assert_allclose(triple.reference({"x": x})["y"], expected, rtol=1e-6)
+    formula = wb.analyze(single, free="batch")["bytes_accessed"]
+    assert formula.subs({"batch": 3}) == wb.analyze(triple)["bytes_accessed"]
+
+
+def test_the_batch_is_second_where_the_graph_mixes_along_the_first_axis(make_proto):
+    body = "t = Tanh(x) y = RNN<hidden_size = 2>(t, w, w)"
+    steps_first = wb.load_model(make_proto(f"g (float[7,2,2] x) => (float[] y) {{ {body} }}", w=np.ones((1, 2, 2))))
+    assert steps_first.batch == 2
+    assert steps_first.with_batch(5).random_inputs()["x"].shape == (7, 5, 2)
+    assert wb.load_model(make_proto("g (float[7,2,2] x) => (float[] y) { y = Softmax(x) }")).batch == 7

@@ -141,7 +141,7 @@ def test_resnet34_is_the_zoos_at_any_image_size(shared):
 def test_broken_files_are_bad_input(tmp_path, monkeypatch):
     whole = classifier().proto.SerializeToString()
     monkeypatch.setattr(tensorflow, "MAX_FILE_BYTES", 2 * len(whole))
-    cases = {b"": "no TensorFlow graph", whole[:200]: "truncated", gzip.compress(whole)[:99]: "corrupt gzip"}
+    cases = {b"": "no TensorFlow graph", whole[:200]: "truncated", gzip.compress(whole)[:99]: "damaged gzip"}
     for data, message in (cases | {gzip.compress(bytes(10**6)): "more than"}).items():
         (tmp_path / "bad.meta").write_bytes(data)
         with pytest.raises(wb.InputError, match=message):

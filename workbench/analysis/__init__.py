@@ -14,6 +14,7 @@ from workbench.model.loading import read
 from workbench.model.training.graph import TrainingGraph
 from workbench.model.training.recipe import Recipe
 from workbench.model.training.step import frozen_weights
+from workbench.options import check_choice
 from workbench.result import InputError
 
 __all__ = ["Analysis", "analyze"]
@@ -73,6 +74,6 @@ def analyze(
 
 
 def _mode(given: str) -> str:
-    if (mode := str(given).strip().lower()) not in ("inference", "training"):
-        raise InputError(f"The mode of an analysis is inference or training, not {given!r}.")
+    mode = str(given).strip().lower()
+    check_choice("mode of an analysis", mode, ("inference", "training"))
     return mode

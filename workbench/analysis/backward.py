@@ -24,7 +24,15 @@ _PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum")
 # Gradients that read the output and not the input, with their operations for an element.
 _FROM_OUTPUT = {"Relu": 1, "Sigmoid": 3, "Tanh": 3, "Exp": 1, "Sqrt": 2, "Softmax": 4, "LogSoftmax": 4}
 # Gradients that read neither.
-_LINEAR = (*families.COPIES, *families.GATHERS, "Concat", "ConcatFromSequence", "ScatterND", "Resize", "Upsample")
+_LINEAR: tuple[str, ...] = (
+    *families.COPIES,
+    *families.GATHERS,
+    "Concat",
+    "ConcatFromSequence",
+    "ScatterND",
+    "Resize",
+    "Upsample",
+)
 _LINEAR += ("AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum", "Neg", "Mean", "CumSum")
 
 

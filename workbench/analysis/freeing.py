@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -19,6 +18,7 @@ from workbench.model.dimensions import Dimensions, least_size
 from workbench.model.resizing import IMAGE_SIDES, Option, image_axes, options
 from workbench.model.source import Source
 from workbench.model.zoo.sized import SizedBuilder
+from workbench.options import suggestion
 from workbench.result import InputError
 
 # A graph is traced at one binding. For dimensions that were given no size, it is the first of these that suits it.
@@ -55,9 +55,8 @@ def canonical(model: Model, names: Sequence[str]) -> list[str]:
     names = list(dict.fromkeys("batch" if name in batch_names else name for name in names))
     for name in names:
         if name not in known:
-            nearest = difflib.get_close_matches(str(name), known, n=1)
-            hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-            raise InputError(f"{model.name} has no dimension {name!r}.{hint} Its dimensions are: {', '.join(known)}.")
+            listed = f"Its dimensions are: {', '.join(known)}."
+            raise InputError(f"{model.name} has no dimension {name!r}.{suggestion(name, known)} {listed}")
         if known[name].structural:
             raise InputError(f"{name} sets how many layers {model.name} has, so it takes a size and cannot be free.")
     sides = [known[side].default for side in IMAGE_SIDES if side in known]
@@ -106,11 +105,12 @@ def _enter_inputs(model: Model, dimensions: Dimensions, symbols: Mapping[str, Di
 
 def _enter_rebatched(model: Model, batch: Dim, trace: Trace) -> None:
     """Changing a fixed batch writes constants into the graph, in which the sizes that change are multiples of it."""
-    other = Model(model._unbound, model.name, model.dims, model.batch + Dimensions(model._unbound).fixed_batch * 2)  # type: ignore[operator]
-    for name in model._source.weights.keys() - model._unbound.weights.keys():
+    added = model._source.weights.keys() - model._unbound.weights.keys()
+    other = model.with_batch(2 * model.batch) if added else model
+    for name in added:
         here, there = (each._source.weights[name].load().tolist() for each in (model, other))
         if len(here) != len(there):
-            trace.set_shape(name, [batch])
+            trace.set_shape(name, [len(here) // model.batch * batch])
         else:
             trace.values[name] = array(
                 [a if a == b else a // model.batch * batch for a, b in zip(here, there, strict=True)]

@@ -13,7 +13,8 @@ import onnx
 from workbench.analysis.sizes import Dim, Shape, Size, bounds, maximum, product, sample
 from workbench.model.constants import values_of
 from workbench.model.lowering import Lowering
-from workbench.model.operators.table import attribute_value, operator_name
+from workbench.model.operators.table import operator_name
+from workbench.model.source import attribute_of
 from workbench.result import UnsupportedError
 
 MAX_TRACKED_ELEMENTS = 64
@@ -111,7 +112,7 @@ class Site:
         return product(self.result)
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        return next((attribute_value(given) for given in self.node.attribute if given.name == name), default)
+        return attribute_of(self.node, name, default)
 
     def axis(self, default: int = 0, index: int = 0) -> int:
         return self.attribute("axis", default) % len(self[index])

@@ -17,6 +17,7 @@ from workbench.model.lowering import Lowering
 from workbench.model.model import Model
 from workbench.model.source import Source, live_nodes
 from workbench.model.weights import SeededWeight, StoredWeight, Weight
+from workbench.options import check_choice
 from workbench.result import InputError
 
 if TYPE_CHECKING:
@@ -130,8 +131,7 @@ class Builder:
 
     def activation(self, x: Value, function: str, *, name: str | None = None) -> Value:
         """One of relu, relu6, leaky_relu, sigmoid, tanh, gelu, gelu_tanh, hard_swish and softmax (last axis)."""
-        if function not in _ACTIVATIONS:
-            raise InputError(f"Unknown activation {function!r}. Choose from: {', '.join(_ACTIVATIONS)}.")
+        check_choice("activation", function, _ACTIVATIONS)
         operator, attributes = _ACTIVATIONS[function]
         limits = [self._literal(np.float32(limit)) for limit in (0, 6)] if function == "relu6" else []
         return self._node(operator, self._layer_name(name, function), [x, *limits], **attributes)

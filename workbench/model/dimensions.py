@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import difflib
 import numbers
 import re
 from collections.abc import Container, Iterable, Mapping
 
 import onnx
 
-from workbench.model.source import Source
+from workbench.model.source import Source, attribute_of
+from workbench.options import suggestion
 from workbench.result import InputError
 
 MAX_DIMENSION = 2**31
@@ -35,7 +35,7 @@ class Dimensions:
         shapes = list(self.declared.values())
         self.names = list(dict.fromkeys(size for shape in shapes for size in shape if isinstance(size, str)))
         self.batch_names = {name for name in self.names if _BATCH_NAME.fullmatch(name)}
-        self.batch_axes = dict.fromkeys(self.declared, 0) | _recurrent_batch_axes(source, self.declared)
+        self.batch_axes = dict.fromkeys(self.declared, source.batch_axis) | _recurrent_batch_axes(source, self.declared)
         leading = [shape[self.batch_axes[name]] for name, shape in self.declared.items() if len(shape) > 1]
         if not self.batch_names and leading and isinstance(leading[0], str) and not _LENGTH_NAME.fullmatch(leading[0]):
             self.batch_names = {leading[0]}
@@ -51,10 +51,8 @@ class Dimensions:
         names = list(dict.fromkeys([*self.names, *others]))
         for name in dims:
             if name not in names and name != "batch":
-                nearest = difflib.get_close_matches(str(name), names, n=1)
-                hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
                 known = f"Its dimensions are: {', '.join(names)}." if names else "All its sizes are fixed."
-                raise InputError(f"The model has no dimension {name!r}.{hint} {known}")
+                raise InputError(f"The model has no dimension {name!r}.{suggestion(name, names)} {known}")
         sizes = {name: checked_size(name, size) for name, size in {**self._defaults, **dims}.items()}
         batches = {sizes.pop(name) for name in {*self.batch_names, "batch"} if name in sizes}
         batches |= set() if batch is None else {checked_size("batch", batch)}
@@ -80,7 +78,7 @@ def _recurrent_batch_axes(source: Source, inputs: Container[str]) -> dict[str, i
     return {
         name: 1
         for node in source.proto.graph.node
-        if node.op_type in RECURRENT and not any(a.name == "layout" and a.i for a in node.attribute)
+        if node.op_type in RECURRENT and not attribute_of(node, "layout")
         for name in (*node.input[:1], *node.input[5:7])
         if name in inputs
     }

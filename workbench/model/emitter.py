@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any, Literal
 
 import numpy as np
@@ -279,8 +280,8 @@ class Emitter:
             return parts[0]
         if {self.movement(part) for part in parts} == {Transpose(order := _CHANNELS_LAST)}:
             return self.transpose(self.concat([self.producers[part].inputs[0] for part in parts], order[axis]), order)
-        shape = (*parts[0].shape[:axis], sum(part.shape[axis] for part in parts), *parts[0].shape[axis + 1 :])
-        return self.move(parts, shape, Concat(axis))
+        starts = tuple(accumulate((part.shape[axis] for part in parts), initial=0))
+        return self.move(parts, (*parts[0].shape[:axis], starts[-1], *parts[0].shape[axis + 1 :]), Concat(axis, starts))
 
     def pad(self, x: Tensor, widths: Sequence[tuple[int, int]]) -> Tensor:
         """Zeros before and after each axis. A negative width crops."""

@@ -49,6 +49,8 @@ def fold_into_weights(steps: Sequence[Step], outputs: Iterable[Tensor]) -> list[
                 continue
             if not isinstance(reader, Elementwise) or (vector := _per_channel(layer, moves, reader)) is None:
                 break
+            if reader.function == "mul" and getattr(sole_reader.get(reader.output), "function", "") == "round":
+                break  # Sums of integers are exact in any order, and sums of scaled weights could round the other way.
             layer = _absorb(layer, reader.function, vector)
             if moves:
                 moves[-1] = replace(moves[-1], output=reader.output)

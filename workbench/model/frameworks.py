@@ -70,7 +70,12 @@ def _from_torch(torch: Any, module: Any, example_inputs: Any) -> onnx.ModelProto
         with _exporting("PyTorch"):
             # The exporter's optimiser folds batch norm away and merges equal parameters, which would change training.
             options = {"dynamo": True, "optimize": False, "verbose": False}
-            return torch.onnx.export(module, arguments, kwargs=keywords, **options).model_proto
+            try:
+                return torch.onnx.export(module, arguments, kwargs=keywords, **options).model_proto
+            except torch.onnx.OnnxExporterError:
+                # Fused attention with a bias, as in T5 and Swin, gives a layout that the exporter then cannot view.
+                with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+                    return torch.onnx.export(module, arguments, kwargs=keywords, **options).model_proto
     finally:
         for part, training in modes.items():
             part.training = training

@@ -4,21 +4,27 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
+from itertools import islice
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
 
+from workbench.documents import enough_memory
 from workbench.model import weightless
 from workbench.model.lowering import MAX_TENSOR_ELEMENTS
 from workbench.model.operators.table import FLOAT_TYPES
-from workbench.model.source import MAX_NODES, Source, live_nodes, names_used, subgraphs
+from workbench.model.rebatching import with_batch_axis
+from workbench.model.source import MAX_NODES, Source, attribute_of, live_nodes, names_used, subgraphs
 from workbench.model.weights import AbsentWeight, ExternalWeight, FilledWeight, StoredWeight, Weight
 from workbench.result import InputError, WorkbenchWarning
 
 MAX_FILE_BYTES = 2**31 - 1  # Protobuf's own limit.
 
+_EXTERNAL_ADVICE = "Export it with external weight files, which are read only when they are needed."
 _FOREIGN_HEADERS = {
     b"PK\x03\x04": "a zip archive, such as a PyTorch or Keras checkpoint. Load it in its framework and pass the model",
     b"\x89HDF": "an HDF5 file. Load it in Keras and pass the model",
@@ -28,9 +34,16 @@ _FOREIGN_HEADERS = {
 
 
 def read_file(path: Path) -> Source:
+    with enough_memory(path, _EXTERNAL_ADVICE):
+        return read_proto(_parsed(path), path)
+
+
+def _parsed(path: Path) -> onnx.ModelProto:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path} is over ONNX's limit of 2 GiB. Export it with external weight files.")
+        if not path.is_file() and not path.is_dir():
+            raise InputError(f"{path} is a pipe or a device. Save the model as a file.")
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read the model {path}: {error.strerror}.") from None
@@ -40,19 +53,19 @@ def read_file(path: Path) -> Source:
         if data.startswith(header):
             raise InputError(f"{path} is not an ONNX model: it is {what}.")
     try:
-        proto = onnx.ModelProto.FromString(data)
-    except DecodeError:
+        return onnx.ModelProto.FromString(data)
+    except DecodeError as error:
+        if "alloc" in str(error):  # How protobuf says that memory ran out.
+            raise MemoryError from None
         # Every exporter starts with the IR version, field 1.
         cause = "is truncated or corrupt: it is not a whole" if data[0] == 0x08 else "is not an"
         raise InputError(f"{path} {cause} ONNX model.") from None
-    del data
-    return read_proto(proto, path)
 
 
 def read_proto(proto: onnx.ModelProto, path: Path | None = None) -> Source:
     """Copies what inference needs. External weights are looked for beside `path`."""
     try:
-        return _read(proto, path)
+        return with_batch_axis(_read(proto, path))
     except InputError as error:
         raise InputError(f"{path or 'The model'} is not a usable ONNX model: {error}.") from None
 
@@ -106,7 +119,7 @@ def _hoist_weights(graph: onnx.GraphProto, weights: dict[str, Weight]) -> None:
         return
     kinds = {makers[name].op_type for name in read if name in makers}
     for name, node in makers.items():
-        tensor = next((attribute.t for attribute in node.attribute if attribute.name == "value"), None)
+        tensor = attribute_of(node, "value")
         if node.op_type not in kinds or tensor is None or tensor.data_type not in FLOAT_TYPES or not tensor.dims:
             continue
         if node.op_type == "Constant":
@@ -129,8 +142,10 @@ def _check_header(proto: onnx.ModelProto) -> None:
         raise InputError("it has no graph with outputs, so it is truncated or another kind of file")
     if not proto.opset_import:
         raise InputError("it names no opset, so it may be truncated")
-    if len(proto.graph.node) > MAX_NODES:
-        raise InputError(f"it has more than {MAX_NODES:,} nodes; export a part of it, or keep its loops rolled")
+    if _node_count(proto) > MAX_NODES:
+        raise InputError(
+            f"it has more than {MAX_NODES:,} nodes, with those of its functions and subgraphs; export a part of it"
+        )
     for node in proto.graph.node:
         # Protobuf hands over bytes for a string that is not UTF-8.
         if not all(isinstance(text, str) for text in (node.name, node.op_type, node.domain, *node.input, *node.output)):
@@ -143,21 +158,39 @@ def _check_header(proto: onnx.ModelProto) -> None:
             raise InputError(f"it has opset {entry.version}; export it with {newest} or lower, or upgrade onnx")
 
 
+def _node_count(proto: onnx.ModelProto) -> int:
+    """With every call of a function written out. Counting stops once it is past the limit."""
+    if len(proto.graph.node) > MAX_NODES:
+        return len(proto.graph.node)
+
+    def kinds(nodes: Iterable[onnx.NodeProto]) -> Counter[tuple[str, ...]]:
+        every = islice(_with_inner_nodes(nodes), MAX_NODES + 1)
+        return Counter((node.domain, node.op_type, node.overload) for node in every)
+
+    bodies: dict[tuple[str, ...], Counter[tuple[str, ...]]] = {(): kinds(proto.graph.node)}
+    bodies |= {
+        (function.domain, function.name, function.overload): kinds(function.node) for function in proto.functions
+    }
+    counts: dict[tuple[str, ...], int] = {}
+    try:
+        for key in filter(bodies.__contains__, TopologicalSorter(bodies).static_order()):
+            total = sum(max(1, counts.get(kind, 1)) * times for kind, times in bodies[key].items())
+            counts[key] = min(total, MAX_NODES + 1)
+    except CycleError:
+        raise InputError("one of its functions calls itself") from None
+    return counts[()]
+
+
+def _with_inner_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from _with_inner_nodes(graph.node)
+
+
 def _inline(proto: onnx.ModelProto) -> onnx.ModelProto:
     import onnx.inliner
 
-    bodies = {(function.domain, function.name): function.node for function in proto.functions}
-    counts: dict[tuple[str, str], float] = {}
-
-    def node_count(node: onnx.NodeProto) -> float:
-        key = (node.domain, node.op_type)
-        if key in bodies and key not in counts:
-            counts[key] = math.inf  # Until it is known, which marks a function that calls itself.
-            counts[key] = sum(map(node_count, bodies[key]))
-        return counts.get(key, 1) + sum(node_count(inner) for graph in subgraphs(node) for inner in graph.node)
-
-    if sum(map(node_count, proto.graph.node)) > MAX_NODES:
-        raise InputError(f"its functions expand to more than {MAX_NODES:,} nodes; export a part of it")
     try:
         return onnx.inliner.inline_local_functions(proto)
     except (RuntimeError, onnx.checker.ValidationError) as error:
@@ -201,9 +234,7 @@ def _external_weight(tensor: onnx.TensorProto, path: Path | None) -> Weight:
     if not file.is_file():
         return AbsentWeight.like(tensor.name, shape, tensor.data_type)
     offset_bytes = int(next((entry.value for entry in tensor.external_data if entry.key == "offset"), 0))
-    packed = tensor.data_type in (onnx.TensorProto.INT4, onnx.TensorProto.UINT4)
-    item_bytes = 0.5 if packed else onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-    length_bytes = math.ceil(math.prod(shape) * item_bytes)
-    if min((offset_bytes, *shape)) < 0 or offset_bytes + length_bytes > file.stat().st_size:
+    weight = ExternalWeight(shape, tensor.data_type, file, offset_bytes)
+    if min((offset_bytes, *shape)) < 0 or offset_bytes + weight.size_bytes > file.stat().st_size:
         raise InputError(f"its weight file {location!r} is truncated: it ends before {tensor.name!r} does")
-    return ExternalWeight(shape, tensor.data_type, file, offset_bytes, length_bytes)
+    return weight

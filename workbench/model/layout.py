@@ -12,6 +12,7 @@ import onnx
 from workbench.model import moves
 from workbench.model.primitives import Conv, Graph, Move, Operation, Pool, Tensor
 from workbench.model.source import Source, names_read
+from workbench.options import check_choice
 from workbench.result import InputError
 
 _CHANNEL_AXES = {"nchw": 1, "nhwc": 3}
@@ -20,8 +21,8 @@ _TO_CHANNEL_AXIS = {1: [0, 3, 1, 2], 3: [0, 2, 3, 1]}  # The transpose from the 
 
 def change_layout(source: Source, graph: Graph, layout: str) -> onnx.ModelProto:
     """Inputs and outputs keep their names. A transpose that is there already is removed, not doubled."""
-    if (wanted := _CHANNEL_AXES.get(str(layout).lower())) is None:
-        raise InputError(f"Unknown layout {layout!r}. Choose nchw or nhwc.")
+    check_choice("layout", str(layout).lower(), _CHANNEL_AXES)
+    wanted = _CHANNEL_AXES[layout.lower()]
     proto = onnx.ModelProto()
     proto.CopyFrom(source.proto)
     nodes = list(proto.graph.node)

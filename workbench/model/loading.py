@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import onnx
 
+from workbench.files import user_path
 from workbench.model import zoo
 from workbench.model.dimensions import Dimensions
 from workbench.model.importer import read_file, read_proto
@@ -17,6 +16,7 @@ from workbench.model.model import Model
 from workbench.model.resizing import options
 from workbench.model.source import Source
 from workbench.model.spec import is_spec, read_spec
+from workbench.options import suggestion
 from workbench.result import InputError
 
 
@@ -32,7 +32,7 @@ def load_model(
     if is_spec(source):
         if dims:
             raise InputError(f"A SimDIT spec has no dimension {min(dims)!r}. Set its batch with `batch` or --batch.")
-        source = read_spec(Path(source).expanduser())
+        source = read_spec(user_path(source))
     if isinstance(source, Model):
         if not dims:
             return source if batch is None else source.with_batch(batch)
@@ -58,14 +58,13 @@ def read(source: Any, example_inputs: Any) -> tuple[Source, str]:
         from workbench.model.frameworks import export
 
         return export(source, example_inputs)
-    path = Path(source).expanduser()
+    path = user_path(source)
     zoo_name = str(source).strip().lower().replace("-", "_")
     if isinstance(source, str) and zoo_name in zoo.names():
         return zoo.source(zoo_name), zoo_name
     if not path.suffix and len(path.parts) <= 1 and not (str(source) and os.path.lexists(path)):
-        nearest = difflib.get_close_matches(zoo_name, zoo.names(), n=1)
-        hint = f"Did you mean {nearest[0]!r}?" if nearest else f"The zoo has: {', '.join(zoo.names())}."
-        raise InputError(f"{str(source)!r} is neither a zoo model nor a file. {hint}")
+        hint = suggestion(zoo_name, zoo.names()) or f" The zoo has: {', '.join(zoo.names())}."
+        raise InputError(f"{str(source)!r} is neither a zoo model nor a file.{hint}")
     if path.name.lower().endswith((".meta", ".meta.gz")):
         from workbench.model.tensorflow import read_meta
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,13 +14,15 @@ import onnx
 from onnx import TensorProto
 
 from workbench import display
+from workbench.files import user_path
 from workbench.model import parameters, reference
 from workbench.model.dimensions import Dimensions
 from workbench.model.lowering import Lowering
 from workbench.model.primitives import Graph
 from workbench.model.rebatching import rebatch
+from workbench.model.reference import Session
 from workbench.model.resizing import options, resized
-from workbench.model.saving import write_onnx
+from workbench.model.saving import MAX_INLINE_BYTES, serialized, write_onnx
 from workbench.model.source import Source
 from workbench.model.weights import AbsentWeight, Weight
 from workbench.result import InputError, UnsupportedError
@@ -52,8 +53,6 @@ class Model:
                 self._source, self._input_shapes = rebatch(
                     source, self._input_shapes, dimensions.batch_axes, dimensions.fixed_batch, self.batch
                 )
-            except UnsupportedError:
-                pass  # Lowering meets the same nodes, and `primitives` reports them.
             except InputError as error:
                 raise InputError(
                     f"{name} has a fixed batch of {dimensions.fixed_batch}, which cannot become {self.batch}: {error}. "
@@ -65,11 +64,10 @@ class Model:
         return Model, (self._unbound, self.name, self.dims, self.batch)
 
     def __repr__(self) -> str:
-        inputs = ", ".join(f"{name}: {'×'.join(map(str, shape))}" for name, shape in self._input_shapes.items())
-        return f"<Model {self.name} ({inputs}){'' if self.has_weights else ' without weights'}>"
+        return f"<Model {self.name} ({self._inputs_text}){'' if self.has_weights else ' without weights'}>"
 
     def _repr_html_(self) -> str:
-        note = ", ".join(f"{name}: {'×'.join(map(str, shape))}" for name, shape in self._input_shapes.items())
+        note = self._inputs_text
         try:
             layers = self.summary()
         except UnsupportedError as error:
@@ -160,7 +158,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `to_onnx()` to a file, which `load_model` reads."""
-        write_onnx(self, Path(path).expanduser())
+        write_onnx(self, user_path(path))
 
     def summary(self) -> pd.DataFrame:
         """One row per layer: its operator, output shape, parameters and multiply-accumulates.
@@ -181,18 +179,8 @@ class Model:
 
     def to_onnx(self) -> onnx.ModelProto:
         """The model as standard ONNX with its dimensions bound. Weights that the file left out are inputs."""
-        proto = onnx.ModelProto()
-        proto.CopyFrom(self._source.proto)
-        graph, tensors = proto.graph, self._lowering.tensors
-        for value in (*graph.input, *graph.output):
-            if value.name in tensors:
-                element_type = value.type.tensor_type.elem_type or self._lowering.types[value.name]
-                value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, element_type, tensors[value.name].shape))
-        for name, weight in self._source.weights.items():
-            if isinstance(weight, AbsentWeight):
-                graph.input.append(weight.as_input(name))
-            else:
-                graph.initializer.append(onnx.numpy_helper.from_array(weight.load(), name))
+        proto = self._without_weights()
+        proto.graph.initializer.extend(self._initializers())
         return proto
 
     def random_inputs(self, seed: int = 0) -> dict[str, np.ndarray]:
@@ -208,7 +196,7 @@ class Model:
             if name not in inputs or np.shape(inputs[name]) != shape:
                 raise InputError(f"{self.name} needs an input {name!r} of shape {shape}.")
             feeds[name] = np.asarray(inputs[name], self.element_type(name))
-        return reference.Session(self.to_onnx(), self._element_types).run(feeds)
+        return self._session().run(feeds)
 
     def training_graph(
         self,
@@ -263,15 +251,44 @@ class Model:
         outputs = predict(self, x)
         return outputs if len(outputs) > 1 else outputs.popitem()[1]
 
+    def _without_weights(self) -> onnx.ModelProto:
+        proto = onnx.ModelProto()
+        proto.CopyFrom(self._source.proto)
+        graph, tensors = proto.graph, self._lowering.tensors
+        for value in (*graph.input, *graph.output):
+            if value.name in tensors:
+                element_type = value.type.tensor_type.elem_type or self._lowering.types[value.name]
+                value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, element_type, tensors[value.name].shape))
+        weights = self._source.weights.items()
+        graph.input.extend(weight.as_input(name) for name, weight in weights if isinstance(weight, AbsentWeight))
+        return proto
+
+    def _initializers(self) -> Iterator[TensorProto]:
+        for name, weight in self._source.weights.items():
+            if not isinstance(weight, AbsentWeight):
+                yield onnx.numpy_helper.from_array(weight.load(), name)
+
+    def _session(self) -> Session:
+        if self._source.weight_bytes > MAX_INLINE_BYTES:
+            raise UnsupportedError(
+                f"{self.name} has more than 1.8 GiB of weights, so it can be costed and timed but not run in "
+                "onnxruntime. Check a version with fewer layers."
+            )
+        return Session(self.to_onnx(), self._element_types)
+
     def _stored(self) -> tuple[str, bytes]:
         """The suffix and content of a file from which `load_model` makes it again."""
-        return ".onnx", self.to_onnx().SerializeToString()
+        return ".onnx", serialized(self)
 
     def _derive(self, proto: onnx.ModelProto, weights: Mapping[str, Weight]) -> Model:
         """A model at the same sizes that is no longer the zoo's, so only its inputs' dimensions can change."""
         declared = Dimensions(self._unbound).names
         dims = {name: size for name, size in self.dims.items() if name in declared}
-        return Model(Source(proto, weights, dims), self.name, dims, self.batch)
+        return Model(Source(proto, weights, dims, batch_axis=self._unbound.batch_axis), self.name, dims, self.batch)
+
+    @property
+    def _inputs_text(self) -> str:
+        return ", ".join(f"{name}: {'×'.join(map(str, shape))}" for name, shape in self._input_shapes.items())
 
     @property
     def _element_types(self) -> Mapping[str, int]:

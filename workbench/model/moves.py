@@ -64,6 +64,7 @@ class Take:
 @dataclass(frozen=True, eq=False)
 class Concat:
     axis: int
+    starts: Shape  # Of each part along the axis, and then the end of the last.
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
         return np.concatenate(arrays, self.axis)

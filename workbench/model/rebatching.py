@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
 
-from workbench.model.constants import values_of
-from workbench.model.dimensions import RECURRENT, Shapes
+from workbench.model.constants import check_known, values_of
+from workbench.model.dimensions import RECURRENT, Dimensions, Shapes
 from workbench.model.lowering import Lowering
+from workbench.model.operators import OPERATORS
+from workbench.model.operators.table import FLOAT_TYPES, operator_name
 from workbench.model.primitives import Reduce, Shape
-from workbench.model.source import Source
+from workbench.model.source import Source, attribute_of
 from workbench.model.weights import StoredWeight
-from workbench.result import InputError
+from workbench.result import InputError, UnsupportedError
 
 # The input of each operator that spells out its result's shape.
 _SHAPE_INPUTS = {"Reshape": 1, "Expand": 1, "Resize": 3}
@@ -33,10 +36,48 @@ def rebatch(source: Source, shapes: Shapes, axes: Mapping[str, int], old: int, n
     """The source and its input shapes at batch `new`. `axes` gives each input's batch axis."""
     if not shapes or any(len(shape) < 2 or shape[axes[name]] != old for name, shape in shapes.items()):
         raise InputError("its inputs have no batch axis in common")
-    rewriter = _Rewriter(source, shapes, axes, old, new)
-    for node in source.proto.graph.node:
-        rewriter.rewrite(node)
+    before = Lowering.start(source, shapes)
+    before.add_graph(source.proto.graph)
+    if before.refusals:
+        return source, shapes  # The model meets the same nodes, and reports them.
+    rewriter = _Rewriter(source, before, axes, old, new)
+    try:
+        for node in source.proto.graph.node:
+            rewriter.rewrite(node)
+    except UnsupportedError as error:
+        raise InputError(f"it would need {error}") from None
     return Source(rewriter.proto, rewriter.weights), rewriter.shapes
+
+
+def with_batch_axis(source: Source) -> Source:
+    """PyTorch's recurrent and attention layers take (steps, batch, ...) by default. With fixed sizes, only the graph
+    can tell: it mixes along the first axis, and not along the second.
+    """
+    dimensions = Dimensions(source)
+    if dimensions.names or dimensions.fixed_batch == 1 or any(dimensions.batch_axes.values()):
+        return source
+    shapes = dimensions.shapes({}, 1)
+    operators = {node.op_type for node in source.proto.graph.node}
+    # Features have an axis of their own, and tokens do not.
+    ranks = {len(shapes[x.name]) - (x.type.tensor_type.elem_type in FLOAT_TYPES) for x in source.proto.graph.input}
+    if ranks == {2} and ({"Softmax", "MatMul"} <= operators or operators & {"Attention", *RECURRENT}):
+        for axis, size in enumerate(next(iter(shapes.values()))[:2]):
+            with suppress(InputError):
+                if size:
+                    rebatch(source, shapes, dict.fromkeys(shapes, axis), size, 2 * size)
+                return replace(source, batch_axis=axis)
+    return source
+
+
+def _aligned_inputs(node: onnx.NodeProto, trailing_axes: int) -> list[tuple[int, bool]]:
+    """The inputs that may have to follow the batch, and whether they broadcast."""
+    every, operator = range(len(node.input)), OPERATORS.get(operator_name(node))
+    if (operator and operator.broadcasts) or (node.op_type == "MatMul" and trailing_axes > 2):
+        return [(index, True) for index in every]
+    if node.op_type in RECURRENT:
+        return [(index, False) for index in every[5:7]]
+    is_aligned = node.op_type in ("Concat", "GatherElements") or attribute_of(node, "batch_dims")
+    return [(index, False) for index in every] if is_aligned else []
 
 
 class _Rewriter:
@@ -45,16 +86,15 @@ class _Rewriter:
     A node after which the batch is not in exactly one axis would mix samples, and is refused.
     """
 
-    def __init__(self, source: Source, shapes: Shapes, axes: Mapping[str, int], old: int, new: int) -> None:
+    def __init__(self, source: Source, before: Lowering, axes: Mapping[str, int], old: int, new: int) -> None:
+        shapes = {name: tensor.shape for name, tensor in before.inputs.items()}
         self._old, self._new = old, new
         self._places = {name: _Place(axes[name]) for name in shapes}
         self.shapes = {name: self._scaled(shape, axes[name]) for name, shape in shapes.items()}
         self.proto, self.weights = onnx.ModelProto(), dict(source.weights)
         self.proto.CopyFrom(source.proto)
         self.proto.graph.ClearField("node")
-        self._before, self._after = Lowering.start(source, shapes), Lowering.start(source, self.shapes)
-        self._before.add_graph(source.proto.graph)
-        self._before.check_supported()
+        self._before, self._after = before, Lowering.start(source, self.shapes)
 
     def rewrite(self, original: onnx.NodeProto) -> None:
         node = onnx.NodeProto()
@@ -63,14 +103,16 @@ class _Rewriter:
         results = [name for name in node.output if name in self._before.tensors]
         if carrier and node.op_type in _SHAPE_INPUTS:
             self._rewrite_shape(node, carrier)
-        elif carrier and node.op_type in ("Concat", *RECURRENT):
+        elif carrier:
+            if node.op_type == "GatherND":
+                self._gather_within_samples(node)
             self._repeat_constants(node, carrier)
         mark = len(self._after.emitter.operations)
         self._append(node, set(results))
         if not carrier:
             return
         place, tensor = self._places[carrier], self._after.tensors[carrier]
-        mixes = any(
+        mixes = self._reads_across_samples(node) or any(
             isinstance(step, Reduce) and step.inputs[0] is tensor and place.axis in step.axes
             for step in self._after.emitter.operations[mark:]
         )
@@ -90,8 +132,8 @@ class _Rewriter:
     def _scaled(self, shape: Shape, axis: int) -> Shape:
         return (*shape[:axis], shape[axis] // self._old * self._new, *shape[axis + 1 :])
 
-    def _store(self, name: str, shape: Shape) -> str:
-        self.weights[name] = StoredWeight.of(np.array(shape, np.int64))
+    def _store(self, name: str, numbers: Shape | np.ndarray) -> str:
+        self.weights[name] = StoredWeight.of(np.array(numbers, np.int64))
         self._after.add_weight(name, self.weights[name])
         return name
 
@@ -118,18 +160,54 @@ class _Rewriter:
             axis = own[0] if own else fits[0] if fits[-1] == len(target) - 1 else fits[-1]
         node.input[index] = self._store(f"{node.output[0]}/shape", self._scaled(target, axis))
 
+    def _gather_within_samples(self, node: onnx.NodeProto) -> None:
+        """PyTorch writes `x[arange(batch), i]` with each sample's number among the indices. That becomes implicit."""
+        x, indices = (self._before.tensors[name] for name in node.input)
+        if self._places.get(node.input[0]) != _Place(0) or attribute_of(node, "batch_dims") or self._before.opset < 12:
+            return
+        if len(indices.shape) < 2 or indices.shape[-1] < 2 or not x.shape[0] == indices.shape[0] == self._old:
+            return
+        if self._old > 1 and not (indices.is_constant and (values_of(indices).T[0] == np.arange(self._old)).all()):
+            return
+        name = f"{node.output[0]}/indices"
+        limits = {"start": 1, "end": indices.shape[-1], "axis": -1}
+        inputs = [node.input[1], *(self._store(f"{name}/{key}", (value,)) for key, value in limits.items())]
+        self._append(onnx.helper.make_node("Slice", inputs, [name], name))
+        node.input[1] = name
+        node.ClearField("attribute")
+        node.attribute.append(onnx.helper.make_attribute("batch_dims", 1))
+
+    def _reads_across_samples(self, node: onnx.NodeProto) -> bool:
+        if not (place := self._places.get(node.input[0])):
+            return False
+        if node.op_type == "GatherND":
+            first = attribute_of(node, "batch_dims", 0)
+            return first <= place.axis < first + self._after.tensors[node.input[1]].shape[-1]
+        if node.op_type in ("Gather", "GatherElements"):
+            return place.axis == attribute_of(node, "axis", 0) % len(self._after.tensors[node.input[0]].shape)
+        return node.op_type in RECURRENT and place.axis == attribute_of(node, "layout", 0)
+
     def _repeat_constants(self, node: onnx.NodeProto, carrier: str) -> None:
-        """Gives each sample its own copy of a class token or an initial state."""
-        axis = self._places[carrier].axis
-        for index in range(len(node.input)) if node.op_type == "Concat" else range(5, min(7, len(node.input))):
+        """Gives each sample its own copy of a class token, an initial state, indices, or a mask for each window."""
+        place, shape = self._places[carrier], self._before.tensors[carrier].shape
+        length = shape[place.axis]
+        for index, from_end in _aligned_inputs(node, len(shape) - place.axis):
             tensor = self._after.tensors.get(node.input[index])
-            if tensor and tensor.is_constant and tensor.shape[axis] == self._old:
-                name = f"{node.output[0]}/batch{index}"
-                first = self._store(f"{name}/samples", (0,) * self._new)
-                if self._old > 1 and np.ptp(values_of(tensor), axis).any():
+            if not tensor or not tensor.is_constant or (from_end and length == 1):  # One broadcasts.
+                continue
+            axis = place.axis + (len(tensor.shape) - len(shape) if from_end else 0)
+            if not 0 <= axis < len(tensor.shape) or tensor.shape[axis] != length:
+                continue
+            check_known(length // self._old * self._new, "positions along an axis")
+            firsts = np.arange(length).reshape(place.outer, self._old, -1)[:, :1]
+            if self._old > 1:
+                values = values_of(tensor)
+                if not np.array_equal(values, values.take(firsts.repeat(self._old, 1).ravel(), axis)):
                     raise InputError(f"{node.input[index]!r} differs from sample to sample")
-                self._append(onnx.helper.make_node("Gather", [node.input[index], first], [name], name, axis=axis))
-                node.input[index] = name
+            name = f"{node.output[0]}/batch{index}"
+            copies = self._store(f"{name}/samples", firsts.repeat(self._new, 1).ravel())
+            self._append(onnx.helper.make_node("Gather", [node.input[index], copies], [name], name, axis=axis))
+            node.input[index] = name
 
     def _follow(self, node: onnx.NodeProto, carrier: str, name: str) -> _Place | None:
         """The batch's place in one of the node's results."""

@@ -2,39 +2,46 @@
 
 from __future__ import annotations
 
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import onnx
+from google.protobuf.message import EncodeError
 
-from workbench.files import write_whole
+from workbench.files import save_as, saving
 from workbench.model.importer import MAX_FILE_BYTES
-from workbench.model.weights import AbsentWeight
+from workbench.result import InputError
 
 if TYPE_CHECKING:
     from workbench.model.model import Model
 
+MAX_INLINE_BYTES = int(0.9 * MAX_FILE_BYTES)  # Of weights in one file, which is also how onnxruntime gets a model.
+
 _LEAST_EXTERNAL_BYTES = 1024
+_ADVICE = "Use a smaller model, or a part of this one."
 
 
 def write_onnx(model: Model, path: Path) -> list[str]:
     """Weights that one file cannot hold go in a second, beside it. Returns what the user should know."""
-    proto, notes = model.to_onnx(), []
-    path.parent.mkdir(parents=True, exist_ok=True)
-    size_bytes = sum(
-        math.prod(weight.shape) * onnx.helper.tensor_dtype_to_np_dtype(weight.element_type).itemsize
-        for weight in model._source.weights.values()
-        if not isinstance(weight, AbsentWeight)
-    )
-    if size_bytes > 0.9 * MAX_FILE_BYTES:
-        data = path.with_name(f"{path.name}.data")
-        with data.open("wb") as file:
-            for tensor in proto.graph.initializer:
-                if len(values := tensor.raw_data) >= _LEAST_EXTERNAL_BYTES:
-                    onnx.external_data_helper.set_external_data(tensor, data.name, file.tell(), len(values))
-                    tensor.ClearField("raw_data")
-                    file.write(values)
-        notes.append(f"The weights are in {data}. Keep the two files together.")
-    write_whole(path, proto.SerializeToString())
-    return notes
+    if model._source.weight_bytes <= MAX_INLINE_BYTES:
+        save_as(path, serialized(model))
+        return []
+    proto, data = model._without_weights(), path.with_name(f"{path.name}.data")
+    with saving(data) as file:
+        for tensor in model._initializers():
+            if len(values := tensor.raw_data) >= _LEAST_EXTERNAL_BYTES:
+                onnx.external_data_helper.set_external_data(tensor, data.name, file.tell(), len(values))
+                tensor.ClearField("raw_data")
+                file.write(values)
+            proto.graph.initializer.append(tensor)
+    save_as(path, proto.SerializeToString())
+    return [f"The weights are in {data}. Keep the two files together."]
+
+
+def serialized(model: Model) -> bytes:
+    if model._source.weight_bytes > MAX_INLINE_BYTES:
+        raise InputError(f"{model.name} has more than the 1.8 GiB of weights that one ONNX file holds. {_ADVICE}")
+    try:
+        return model.to_onnx().SerializeToString()
+    except (MemoryError, EncodeError):
+        raise InputError(f"There is not enough memory to write {model.name}. {_ADVICE}") from None

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import onnx
 
@@ -26,6 +27,7 @@ class Source:
     default_dims: Mapping[str, int] = field(default_factory=dict)
     zoo_name: str | None = None
     sizes: Mapping[str, int] = field(default_factory=dict)  # Those that `resizing` has built in.
+    batch_axis: int = 0  # Of the inputs.
 
     @cached_property
     def opset(self) -> int:
@@ -42,11 +44,27 @@ class Source:
         return not any(isinstance(weight, AbsentWeight) for weight in self.weights.values())
 
     @cached_property
+    def weight_bytes(self) -> int:
+        """Of the weights that are not absent."""
+        return sum(weight.size_bytes for weight in self.weights.values() if not isinstance(weight, AbsentWeight))
+
+    @cached_property
     def digest(self) -> str:
         digest = hashlib.sha256(self.proto.SerializeToString(deterministic=True))
         for name, weight in self.weights.items():
             digest.update(repr((name, weight.shape, weight.element_type)).encode() + weight.fingerprint())
         return digest.hexdigest()
+
+
+def attribute_value(attribute: onnx.AttributeProto) -> Any:
+    value = onnx.helper.get_attribute_value(attribute)
+    if isinstance(value, list):
+        return [item.decode() if isinstance(item, bytes) else item for item in value]
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def attribute_of(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
+    return next((attribute_value(given) for given in node.attribute if given.name == name), default)
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from workbench.files import write_whole
+from workbench.files import save_as
 from workbench.model import parameters
 from workbench.model.constants import values_of
 from workbench.model.emitter import broadcast
@@ -32,8 +32,7 @@ _SYMBOLS = {"add": "+", "sum": "+", "mean": "+", "sub": "-", "mul": "*", "div": 
 
 def write_tabla(model: Model, path: Path) -> list[str]:
     nodes = dataflow(model)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(path, ("[\n" + ",\n".join(map(json.dumps, nodes)) + "\n]\n").encode())
+    save_as(path, ("[\n" + ",\n".join(map(json.dumps, nodes)) + "\n]\n").encode())
     return []
 
 
@@ -54,6 +53,7 @@ def dataflow(model: Model) -> list[dict[str, Any]]:
     model.primitives()
     source, updates = model._source, updated_inputs(model)
     stored = {*updates.values(), *parameters.learnt_weights(source, model._lowering), *_operands(model)}
+    _check_size(model, sum(map(_node_count, model.primitives().operations)))  # Before any layer is unrolled.
     lowering = _Literal.start(source, model._input_shapes)
     variables = {name: Tensor(name, weight.shape) for name, weight in source.weights.items() if name in stored}
     lowering.tensors |= variables
@@ -63,12 +63,7 @@ def dataflow(model: Model) -> list[dict[str, Any]]:
     outputs = {value.name: lowering.tensors[value.name] for value in source.proto.graph.output}
     operations = needed(lowering.emitter.operations, outputs.values())
     leaves = {**lowering.inputs, **variables}
-    count = sum(tensor.size for tensor in leaves.values()) + sum(map(_node_count, operations))
-    if count > MAX_NODES:
-        raise InputError(
-            f"{model.name} would take about {count:,} scalar nodes, and the tabla format takes {MAX_NODES:,}. "
-            "Use a smaller model or batch, or --format onnx."
-        )
+    _check_size(model, sum(tensor.size for tensor in leaves.values()) + sum(map(_node_count, operations)))
     flow = _Dataflow()
     for name, tensor in leaves.items():
         kind = "state" if name in updates.values() else "param" if name in variables else "input"
@@ -78,6 +73,14 @@ def dataflow(model: Model) -> list[dict[str, Any]]:
     for name, tensor in outputs.items():
         flow.add_output(name, tensor, "state" if name in updates else "output")
     return flow.nodes
+
+
+def _check_size(model: Model, count: int) -> None:
+    if count > MAX_NODES:
+        raise InputError(
+            f"{model.name} would take {count:,} scalar nodes or more, and the tabla format takes {MAX_NODES:,}. "
+            "Use a smaller model or batch, or --format onnx."
+        )
 
 
 def _operands(model: Model) -> set[str]:
@@ -103,7 +106,8 @@ class _Literal(Lowering):
 
 
 def _node_count(step: Operation | Recurrence) -> int:
-    assert isinstance(step, Operation)
+    if isinstance(step, Recurrence):
+        return sum(map(_node_count, step.body))
     if isinstance(step, MatMul):
         return 2 * step.output.size * step.inputs[0].shape[-1]
     if isinstance(step, Conv):

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import onnx
 
+from workbench.result import InputError
+
 ABSENT = "A weight that was left out."  # The description of a graph input that stands for one.
 
 
@@ -21,6 +23,12 @@ class Weight:
 
     shape: tuple[int, ...]
     element_type: int
+
+    @property
+    def size_bytes(self) -> int:
+        if self.element_type in (onnx.TensorProto.INT4, onnx.TensorProto.UINT4):
+            return (math.prod(self.shape) + 1) // 2
+        return math.prod(self.shape) * onnx.helper.tensor_dtype_to_np_dtype(self.element_type).itemsize
 
     def load(self) -> np.ndarray:
         raise NotImplementedError
@@ -52,12 +60,16 @@ class ExternalWeight(Weight):
 
     path: Path
     offset_bytes: int
-    length_bytes: int
 
     def load(self) -> np.ndarray:
-        with self.path.open("rb") as file:
-            file.seek(self.offset_bytes)
-            data = file.read(self.length_bytes)
+        try:
+            with self.path.open("rb") as file:
+                file.seek(self.offset_bytes)
+                data = file.read(self.size_bytes)
+        except OSError as error:
+            raise InputError(f"Cannot read the weights in {self.path}: {error.strerror}.") from None
+        if len(data) < self.size_bytes:
+            raise InputError(f"{self.path} has changed since its model was loaded. Load the model again.")
         return onnx.numpy_helper.to_array(onnx.TensorProto(dims=self.shape, data_type=self.element_type, raw_data=data))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -106,7 +106,7 @@ def _top_k(e: Emitter, node: Node) -> list[Tensor]:
     if not 0 < count <= _MOST_PICKS:
         raise UnsupportedError(f"k={count}")
     node.output_types[1:] = [TensorProto.INT64]
-    values, indices, taken = [], [], e.constant(0.0)
+    values, indices, taken = list[Tensor](), list[Tensor](), e.constant(0.0)
     for _ in range(count):
         rest = e.where(taken, -math.inf if largest else math.inf, x) if values else x
         values.append(e.reduce("max" if largest else "min", rest, [axis]))

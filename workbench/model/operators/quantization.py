@@ -50,10 +50,18 @@ def _real(e: Emitter, node: Node, index: int, axis: int = 0) -> Tensor:
     return e.mul(_centred(e, node, index, index + 2, axis), _along(e, node[index + 1], node[index], axis))
 
 
-def _requantize(e: Emitter, node: Node, y: Tensor, scale_index: int, like: int = 0) -> Tensor:
-    zero = node.optional(scale_index + 1)
-    steps = e.exact_div(y, _along(e, node[scale_index], y, 0))
-    return _saturate(e, node, steps, _along(e, zero, y, 0), node.input_types[scale_index + 1 if zero else like])
+def _requantize(e: Emitter, node: Node, y: Tensor, scale_index: int) -> Tensor:
+    return _to_output(e, node, e.exact_div(y, _along(e, node[scale_index], y, 0)), scale_index + 1)
+
+
+def _to_output(e: Emitter, node: Node, steps: Tensor, zero_index: int) -> Tensor:
+    zero = node.optional(zero_index)
+    return _saturate(e, node, steps, _along(e, zero, steps, 0), node.input_types[zero_index if zero else 0])
+
+
+def _rescale(e: Emitter, node: Node, sums: Tensor, scale: Tensor, scale_index: int) -> Tensor:
+    """Integer sums times one ratio of scales, as runtimes do it, so that every sum rounds as it does there."""
+    return _to_output(e, node, e.mul(sums, e.exact_div(scale, _along(e, node[scale_index], sums, 0))), scale_index + 1)
 
 
 def _parameters(e: Emitter, node: Node) -> tuple[Tensor, Tensor]:
@@ -108,13 +116,13 @@ def _conv_integer(e: Emitter, node: Node) -> Tensor:
 def _qlinear_matmul(e: Emitter, node: Node) -> Tensor:
     product = e.matmul(_centred(e, node, 0, 2, axis=-2), _centred(e, node, 3, 5, axis=-1))
     scale = e.mul(_along(e, node[1], node[0], -2), _along(e, node[4], node[3], -1))
-    return _requantize(e, node, e.mul(product, scale), 6)
+    return _rescale(e, node, product, scale, 6)
 
 
 @operator("QLinearConv")
 def _qlinear_conv(e: Emitter, node: Node) -> Tensor:
     sums = convolve(e, node, _centred(e, node, 0, 2), _centred(e, node, 3, 5), node.optional(8))
-    return _requantize(e, node, e.mul(sums, _along(e, e.mul(node[1], node[4]), sums, 1)), 6)
+    return _rescale(e, node, sums, _along(e, e.mul(node[1], node[4]), sums, 1), 6)
 
 
 @operator("com.microsoft.QGemm")
@@ -124,8 +132,8 @@ def _qgemm(e: Emitter, node: Node) -> Tensor:
     sums = e.add(
         transposed_product(e, node, _centred(e, node, 0, 2), _centred(e, node, 3, 5, columns)), node.optional(6) or 0
     )
-    y = e.mul(sums, e.mul(e.mul(node[1], node[4]), node.attribute("alpha", 1.0)))
-    return _requantize(e, node, y, 7) if node.optional(7) else y
+    scale = e.mul(e.mul(node[1], node.attribute("alpha", 1.0)), node[4])
+    return _rescale(e, node, sums, scale, 7) if node.optional(7) else e.mul(sums, scale)
 
 
 @operator("com.microsoft.MatMulIntegerToFloat")

@@ -13,6 +13,7 @@ from onnx import TensorProto
 from workbench.model.constants import known_values
 from workbench.model.emitter import Emitter
 from workbench.model.primitives import Tensor
+from workbench.model.source import attribute_value
 from workbench.result import InputError, UnsupportedError
 
 FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
@@ -35,13 +36,6 @@ def real_values(array: np.ndarray) -> np.ndarray:
 def check_element_type(element_type: int) -> None:
     if element_type not in (*FLOAT_TYPES, *INTEGER_RANGES, TensorProto.BOOL):
         raise UnsupportedError(f"element type {TensorProto.DataType.Name(element_type).lower()}")
-
-
-def attribute_value(attribute: onnx.AttributeProto) -> Any:
-    value = onnx.helper.get_attribute_value(attribute)
-    if isinstance(value, list):
-        return [item.decode() if isinstance(item, bytes) else item for item in value]
-    return value.decode() if isinstance(value, bytes) else value
 
 
 class Node:

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import gzip
-import zlib
 from graphlib import CycleError
 from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from workbench.documents import read_bytes
 from workbench.model.source import MAX_NODES, Source
 from workbench.model.tensorflow.conversion import Converter
 from workbench.model.tensorflow.graph import Graph
 from workbench.result import InputError, UnsupportedError
 
 MAX_FILE_BYTES = 2**28
+
+_ADVICE = "Export it with its weights as variables, not constants."
 
 
 def read_meta(path: Path) -> Source:
@@ -25,7 +26,7 @@ def read_meta(path: Path) -> Source:
     except ImportError:
         raise InputError(f"Reading {path} needs tensorboard: pip install 'workbench[tensorboard]'.") from None
     try:
-        meta: Any = meta_graph_pb2.MetaGraphDef.FromString(_contents(path))
+        meta: Any = meta_graph_pb2.MetaGraphDef.FromString(bytes(read_bytes(path, MAX_FILE_BYTES, _ADVICE)))
         listed = meta.collection_def["trainable_variables"].bytes_list.value
         trainable = {variable_pb2.VariableDef.FromString(entry).variable_name.partition(":")[0] for entry in listed}
     except DecodeError:
@@ -43,18 +44,3 @@ def read_meta(path: Path) -> Source:
         raise UnsupportedError(f"{path.name} cannot be loaded: {error}") from None
     except (CycleError, LookupError, ValueError, TypeError) as error:
         raise InputError(f"{path} is not a usable TensorFlow graph: {error}.") from None
-
-
-def _contents(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = (gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file).read(
-                MAX_FILE_BYTES + 1
-            )
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise InputError(f"{path} is a truncated or corrupt gzip file.") from None
-    except OSError as error:
-        raise InputError(f"Cannot read the model {path}: {error.strerror}.") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"{path} holds more than 256 MiB. Export it with its weights as variables, not constants.")
-    return data

@@ -75,7 +75,7 @@ class Converter:
     def _resolved(self, name: str) -> str:
         """The tensor behind identities, dropout, and conditionals on a flag such as `is_training`."""
         graph = self._graph
-        while True:
+        for _ in graph.nodes:
             node = graph.maker(name)
             inputs = graph.inputs(node)
             if node.op in _ALIASES or (node.op == "Switch" and self._is_flag(inputs[1])):
@@ -86,6 +86,7 @@ class Converter:
                 name = graph.inputs(graph.maker(inputs[0]))[0]
             else:
                 return name
+        raise ValueError(f"{name} is on a cycle")
 
     def _is_flag(self, name: str) -> bool:
         while (node := self._graph.maker(name)).op == "Identity":

@@ -124,9 +124,8 @@ def _move_gradient(e: Tape, move: Move, operand: int, dy: Tensor) -> Tensor:
             return e.pad(dy, [(-before, -after) for before, after in widths])
         case moves.Expand():
             return e.sum_to(dy, shape)
-        case moves.Concat(axis):
-            start = sum(part.shape[axis] for part in move.inputs[:operand])
-            return e.slice(dy, axis, start, start + shape[axis])
+        case moves.Concat(axis, starts):
+            return e.slice(dy, axis, starts[operand], starts[operand + 1])
         case moves.Slice(axis, kept):
             return untake(e, dy, shape, axis, np.array(kept))
     assert isinstance(move.apply, moves.Take)

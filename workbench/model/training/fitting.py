@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 import time
 import warnings
 from collections.abc import Iterable, Mapping
@@ -21,6 +20,7 @@ from workbench.model.training.graph import TrainingGraph
 from workbench.model.training.samples import Slot, by_name, sample_count
 from workbench.model.training.step import UPDATED
 from workbench.model.weights import StoredWeight
+from workbench.options import check_count
 from workbench.result import InputError, UnsupportedError, WorkbenchWarning
 
 DEFAULT_BATCH = 32
@@ -40,8 +40,7 @@ def fit(
     progress: bool,
 ) -> Model:
     for name, value, least in (("epochs", epochs, 1), ("batch", 1 if batch is None else batch, 1), ("seed", seed, 0)):
-        if not isinstance(value, numbers.Integral) or int(value) < least:
-            raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        check_count(name, value, least)
     if choices["optimizer"] is None:
         raise InputError("fit needs an optimizer: momentum, sgd or adam.")
     if validation is not None and not (isinstance(validation, tuple | list) and len(validation) == 2):
@@ -80,7 +79,7 @@ def predict(model: Model, x: Any) -> Arrays:
     model = model if model.batch > 1 else model.with_batch(min(count, DEFAULT_BATCH))
     slots, outputs = _slots(model)
     inputs = {name: slots[name].checked(array, model.element_type(name)) for name, array in inputs.items()}
-    session = reference.Session(model.to_onnx(), model._element_types)
+    session = model._session()
     parts = []
     for chosen in np.resize(np.arange(count), (math.ceil(count / model.batch), model.batch)):
         parts.append(session.run({name: slots[name].pack(array[chosen]) for name, array in inputs.items()}))

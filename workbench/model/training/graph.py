@@ -85,17 +85,6 @@ class TrainingGraph(Model):
             rows.append((node.layer, node.phase, node.operator, shape, count, node.macs))
         return pd.DataFrame(rows, columns=["layer", "phase", "operator", "output_shape", "parameters", "macs"])
 
-    def to_onnx(self) -> onnx.ModelProto:
-        """Standard ONNX. Weights and optimizer state have initial values, and may be fed to take further steps."""
-        proto = onnx.ModelProto()
-        proto.CopyFrom(self._source.proto)
-        for name, weight in self._source.weights.items():
-            if name in self._step.variables:
-                proto.graph.input.append(weight.as_input(name))
-            if not isinstance(weight, AbsentWeight):
-                proto.graph.initializer.append(onnx.numpy_helper.from_array(weight.load(), name))
-        return proto
-
     def get_weights(self, layer: str | None = None) -> dict[str, Any]:
         return self.forward.get_weights(layer)
 
@@ -132,6 +121,13 @@ class TrainingGraph(Model):
         for labels in self._step.labels:
             labels.check(np.asarray(inputs.get(labels.tensor.name, 0)))
         return super().reference(inputs)
+
+    def _without_weights(self) -> onnx.ModelProto:
+        """Weights and optimizer state are inputs as well as initializers, so that they can be fed for further steps."""
+        proto = onnx.ModelProto()
+        proto.CopyFrom(self._source.proto)
+        proto.graph.input.extend(self._source.weights[name].as_input(name) for name in self._step.variables)
+        return proto
 
     @property
     def _element_types(self) -> Mapping[str, int]:

@@ -12,7 +12,7 @@ from workbench.model import parameters
 from workbench.model.folding import needed
 from workbench.model.lowering import Lowering
 from workbench.model.operators.table import FLOAT_TYPES
-from workbench.model.primitives import Operation, Shape, Tensor
+from workbench.model.primitives import Operation, Recurrence, Shape, Tensor
 from workbench.model.source import Source
 from workbench.model.training.backward import Backward, Rows
 from workbench.model.training.forward import Forward
@@ -25,6 +25,7 @@ from workbench.result import UnsupportedError
 
 UPDATED = "updated/"
 GRADIENT = "gradient/"
+MAX_UNROLLED_STEPS = 30_000
 
 
 class Step:
@@ -34,6 +35,7 @@ class Step:
         self, source: Source, inference: Lowering, input_shapes: Mapping[str, Shape], batch: int, recipe: Recipe
     ) -> None:
         inference.check_supported()
+        _check_unrolled_steps(inference)
         owners = parameters.learnt_weights(source, inference)
         statistics = [
             n for layer in inference.layers for n in parameters.statistics_of(layer.node) if n in source.weights
@@ -164,6 +166,15 @@ class Step:
             width = onnx.helper.tensor_dtype_to_np_dtype(self.types[name]).itemsize if name in self.types else 4
             self.values[tensor] = Value(name, tensor.shape, kind, width, **details)
         return self.values[tensor]
+
+
+def _check_unrolled_steps(inference: Lowering) -> None:
+    recurrences = (step for step in inference.emitter.operations if isinstance(step, Recurrence))
+    if (count := sum(step.states[0].previous.shape[0] for step in recurrences)) > MAX_UNROLLED_STEPS:
+        raise UnsupportedError(
+            f"Training unrolls {count:,} steps of recurrent layers, over the limit of {MAX_UNROLLED_STEPS:,}. "
+            "Use a shorter sequence, or count it with `analyze`."
+        )
 
 
 def _read_from_outside(group: list[Operation]) -> list[Tensor]:
