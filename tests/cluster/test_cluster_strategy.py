@@ -49,6 +49,14 @@ def test_the_search_finds_what_enumeration_finds(ideal, dense, shape, fields):
     assert wb.evaluate(model, chip, strategy="search").metrics["latency_ms"] == approx(best_s * 1e3)
 
 
+def test_the_search_passes_over_strategies_with_too_many_tasks(ideal, dense, monkeypatch):
+    monkeypatch.setattr("workbench.cluster.step.MAX_TASKS", 2)
+    model = dense(300, 800, 10, batch=8)
+    data, found = (wb.evaluate(model, ideal, strategy=name).to_dict() for name in ("data", "search"))
+    assert found["status"] == "ok" and found["latency_ms"] <= data["latency_ms"]
+    assert "Use fewer accumulation_steps" in wb.evaluate(model, ideal.replace(accumulation_steps=2)).metrics["reason"]
+
+
 def test_alexnet_gains_by_not_reducing_its_dense_layers(tmp_path):
     model = wb.load_model("alexnet", batch=256)
     chip = wb.load_hardware("dgx1-p100", node_count=4, devices_per_node=4)

@@ -181,3 +181,10 @@ def test_the_comparison(found, status, max_error):
     verdict = compare([{"y": np.array(found)}], [{"y": np.array([10, np.nan, np.inf, 1])}], Tolerance(1e-4))
     assert (verdict["status"], verdict["max_error"]) == (status, pytest.approx(max_error))
     assert (verdict["reason"] is None) == (status == "ok")
+
+
+def test_too_much_global_memory_is_refused_before_any_weight_is_made():
+    program = runnable({0: around([], 16, 8)}, 16, 8, blocks=[np.ones((2, 2))])
+    program = replace(program, image=replace(program.image, frame_bytes=1 << 40, block=None))
+    with pytest.raises(InputError, match="Use a smaller batch"):
+        functional.run(program, paper_chip(), [{"x": np.ones(16)}])

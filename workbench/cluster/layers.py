@@ -50,6 +50,7 @@ class Layer:
     shape: Shape = ()  # of the output, with the samples first
     splits: Splits = by_sample(0)
     is_product: bool = False  # a convolution, matrix product or lookup
+    is_loss: bool = False
     edges: list[Edge] = field(default_factory=list)
     forward: list[Kernel] = field(default_factory=list)
     backward: list[Kernel] = field(default_factory=list)
@@ -65,7 +66,7 @@ class Layer:
     @property
     def leader(self) -> int | None:
         """The layer whose placement this one takes, unless it is given its own: an activation follows its input."""
-        if self.edges and not self.is_product and (len(self.edges) == 1 or self.name == "loss"):
+        if self.edges and not self.is_product and (len(self.edges) == 1 or self.is_loss):
             return self.edges[-1].producer
         return None
 
@@ -180,6 +181,7 @@ class _Reader:
         output = max(outputs or inputs, key=lambda value: value.size)
         layer.shape = self._samples_first(output.shape)
         layer.is_product = any(isinstance(each, Conv | MatMul | Lookup) for node in forward for each in node.operations)
+        layer.is_loss = any(node.phase == "loss" for node in nodes)
         is_plain = len(sampled) == 1 and all(x.shape[:1] == (self.batch,) for x in (output, *inputs))
         layer.splits = by_sample(len(inputs))
         if is_plain and (len(outputs) == 1 or layer.operator.endswith("Normalization")):
@@ -193,7 +195,7 @@ class _Reader:
             else:
                 shape, is_kept = self._samples_first(value.shape), self.memory_of.get(value.name, value.name) in again
                 layer.edges.append(Edge(self.made_by[value.name], shape, needs, value.name in self.learnt, is_kept))
-        self.kept.update(name for name in again & self.per_sample)
+        self.kept.update(again & self.per_sample)
         layer.forward = [kernel for node in forward if (kernel := self._kernel(node))]
         if layer.operator == "Add" and len(weights) == len(layer.edges) == 1:
             source = self.made_by[self.memory_of.get(inputs[0].name, inputs[0].name)]

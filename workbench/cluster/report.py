@@ -92,7 +92,7 @@ class _Tables(Tables):
         """The most loaded of the devices and the links, and the layer that takes most of its time."""
         loads = {link: self._load_s(link) for link in (None, "device links", "network")}
         link = max(loads, key=lambda each: loads[each].max())
-        (layer,) = self._busiest_layers(link, loads[link].argmax(keepdims=True))
+        (layer,) = self._busiest_layers(link, np.array([loads[link].argmax()]))
         return f"{link or 'compute'} in {self.layer_names[layer]}"
 
     def layer_columns(self) -> Columns:

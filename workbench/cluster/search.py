@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from workbench.cluster.layers import Layer
 from workbench.cluster.placement import Placement, by_sample, carried_over, completed, place
 from workbench.cluster.step import Simulator, Step
-from workbench.result import InputError, does_not_fit
+from workbench.result import InputError, UnsupportedError, does_not_fit
 
 MAX_SEARCH_DEVICES = 4096
 MAX_MODEL_DEGREE = 64  # parts by channel and position together
@@ -60,16 +60,16 @@ def search(simulator: Simulator, seed: int) -> Step:
             f"A search covers up to {MAX_SEARCH_DEVICES:,} devices, not {count:,}. Use fewer, or the strategy `data`."
         )
     chain = _Chain(simulator, random.Random(seed))
-    best = min(map(simulator.simulate, chain.starts()), key=chain.score)
+    default = simulator.simulate(default_strategy(simulator))
+    best = min(itertools.chain([default], filter(None, map(chain.simulate, chain.starts()))), key=chain.score)
     best_score = chain.score(best)
     for restart in range(_RESTARTS if count > 1 else 0):
         current, score = best.placements, best_score
         temperature, work = _TEMPERATURE * 0.6**restart, 0
         for _ in range(_MOST_PROPOSALS // _RESTARTS):
             proposal = chain.propose(current)
-            if proposal == current:
+            if proposal == current or not (step := chain.simulate(proposal)):
                 continue
-            step = simulator.simulate(proposal)
             proposed = chain.score(step)
             if proposed <= score or chain.random.random() < math.exp((score - proposed) / temperature):
                 current, score = proposal, proposed
@@ -90,6 +90,13 @@ class _Chain:
         # A layer takes an even share of one node, or of the nodes.
         self.widths = sorted({*_divisors(per_node), *(per_node * nodes for nodes in _divisors(self.chip.node_count))})
 
+    def simulate(self, placements: Sequence[Placement]) -> Step | None:
+        """None for a strategy with too many tasks or messages, which the search then does without."""
+        try:
+            return self.simulator.simulate(placements)
+        except UnsupportedError:
+            return None
+
     def score(self, step: Step) -> float:
         """The logarithm of the time. Any strategy that fits beats any that does not."""
         shortfall = step.memory_bytes.max() / self.chip.local_memory_bytes
@@ -98,7 +105,6 @@ class _Chain:
     def starts(self) -> Iterator[list[Placement]]:
         """Data parallelism on each share of the cluster, the same with dense layers split by channel, and pipelines."""
         count = self.chip.device_count
-        yield default_strategy(self.simulator)
         for width in reversed(self.widths):
             default = by_sample(range(width), self.batch)
             yield [default] * len(self.layers)

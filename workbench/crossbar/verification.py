@@ -38,6 +38,8 @@ def require_weights(model: Model) -> None:
 def verify(model: Model, program: Program, costs: Costs, seed: int, tolerance: Tolerance) -> dict[str, Any]:
     """The result columns `status`, `reason` and `max_error`."""
     count = THROUGHPUT_SAMPLES if program.mode == "throughput" else 1
+    if program.image:  # before the inputs and the references, which are as large
+        functional.check_size(program.image, count)
     samples = [model.random_inputs(seed + number) for number in range(count)]
     references = [model.reference(inputs) for inputs in samples]
     return compare(functional.run(program, costs, samples), references, tolerance)

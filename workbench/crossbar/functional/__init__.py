@@ -35,12 +35,23 @@ def run(program: Program, costs: Costs, samples: Sequence[Arrays]) -> list[dict[
     """The outputs for each set of inputs, as float32. A throughput program has all of them in flight together."""
     check_program(program)
     check_fit(program, costs)
-    weights = program.weights()
+    if program.image:
+        check_size(program.image, len(samples) if program.mode == "throughput" else 1)
+        for inputs in samples:
+            _check_inputs(program.image, inputs)
+    weights = program.weights()  # which explains a missing image
     assert program.image is not None
-    for inputs in samples:
-        _check_inputs(program.image, inputs)
     runs = [samples] if program.mode == "throughput" else [[inputs] for inputs in samples]
     return [outputs for together in runs for outputs in _run(program, program.image, costs, weights, together)]
+
+
+def check_size(image: Image, samples_in_flight: int) -> None:
+    global_bytes = image.frame_address + samples_in_flight * image.frame_bytes
+    if global_bytes > _MAX_GLOBAL_BYTES:
+        raise InputError(
+            f"Running the program takes {global_bytes:,} bytes of global memory, and the functional simulator "
+            f"models at most {_MAX_GLOBAL_BYTES:,}. Use a smaller batch or the `simulate` fidelity."
+        )
 
 
 def _run(
@@ -112,13 +123,7 @@ def _prepare(program: Program, image: Image, costs: Costs, weights: np.ndarray, 
     groups["rows"], groups["columns"] = shapes[program.groups["block"]].T
     groups["offset"], groups["written"] = offsets[program.groups["block"]], program.groups["resident"]
 
-    global_bytes = image.frame_address + rounds * image.frame_bytes
-    if global_bytes > _MAX_GLOBAL_BYTES:
-        raise InputError(
-            f"Running {rounds} samples takes {global_bytes:,} bytes of global memory, and the functional simulator "
-            f"models at most {_MAX_GLOBAL_BYTES:,}. Use fewer samples, a smaller batch or the `simulate` fidelity."
-        )
-    global_memory = np.full(global_bytes, np.nan, np.float32)
+    global_memory = np.full(image.frame_address + rounds * image.frame_bytes, np.nan, np.float32)
     constants = image.constants()
     global_memory[: len(constants) * image.element_bytes : image.element_bytes] = constants
     local_bytes = costs.local_memory.size_bytes
