@@ -13,3 +13,12 @@ def test_a_process_says_once_that_it_is_compiling(tmp_path, capsys):
     jit._announce.cache_clear()
     assert jit.kernel(loops["one"])(1) == 2
     assert not capsys.readouterr().err
+
+
+def test_a_kernel_runs_where_no_cache_can_be_written(capsys):
+    # Numba finds no place for the cache of a function that has no file, as for one in a read-only installation.
+    names = {}
+    exec("def double(x): return 2 * x", names)
+    jit._announce.cache_clear()
+    assert jit.kernel(names["double"])(4) == 8
+    assert "NUMBA_CACHE_DIR" in capsys.readouterr().err
