@@ -1,24 +1,71 @@
+"""What is released stays for ever. To add to it on purpose: `python tests/test_public_names.py`, and read the diff."""
+
+import inspect
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+import typer
 
 import workbench as wb
+from workbench import cli
+from workbench.cluster.strategy import Strategy
+from workbench.crossbar.accuracy import AccuracyReport
+from workbench.crossbar.program import Program
+from workbench.hardware.loading import KINDS
+from workbench.result import COLUMNS, COUNT_COLUMNS, TABLE_COLUMNS
 
-# A name that is released stays for ever. Add one here only on purpose.
-PUBLIC = """
-    load_model Model Builder load_hardware Hardware evaluate accuracy compile simulate execute load_program Result
-    sweep load_sweep Study Range Explorer views analyze Analysis simdit_table calibrate
-    WorkbenchError InputError InfeasibleError UnsupportedError WorkbenchWarning
-""".split()  # noqa: SIM905
+SURFACE = Path(__file__).with_name("public_surface.txt")
+MANUAL = [page for page in (SURFACE.parents[1] / "docs").glob("*.md") if page.name != "architecture.md"]
+# A method or attribute is public if the manual names it. The others serve the back ends.
+NAMED = {name for page in MANUAL for name in re.findall(r"[.`]([a-z]\w*)", page.read_text("utf-8"))}
 
 
-def test_the_public_names_are_these():
-    assert sorted(wb.__all__) == sorted(PUBLIC) == dir(wb)
+def call(name, function):
+    """Without annotations, which may be reworded."""
+    parameters = inspect.signature(function).parameters.values()
+    plain = [each.replace(annotation=each.empty) for each in parameters if each.name not in ("self", "cls")]
+    return f"{name}{inspect.Signature(plain)}"
 
 
-@pytest.mark.parametrize("name", PUBLIC)
-def test_each_is_there_and_documented(name):
+def members(name, kind):
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("workbench")]
+    held = {member for base in ours for member in (*vars(base), *inspect.get_annotations(base))}
+    for member in sorted(held & NAMED):
+        found = getattr(kind, member, None)
+        yield call(f"{name}.{member}", found) if callable(found) else f"{name}.{member}"
+
+
+def surface():
+    for name in sorted(wb.__all__):
+        found = getattr(wb, name)
+        if inspect.isfunction(found):
+            yield call(name, found)
+        elif inspect.isclass(found):
+            made_by_users = name in ("Builder", "Explorer", "Range", "Study")
+            yield call(name, found) if made_by_users else name
+            yield from members(name, found)
+    for returned in Program, AccuracyReport, Strategy:
+        yield from members(returned.__name__, returned)
+    for kind, description in sorted(KINDS.items()):
+        yield f"fields of {kind}: {' '.join(description.model_fields)}"
+    yield from (call(f"views.{name}", getattr(wb.views, name)) for name in wb.views.__all__)
+    for name, command in sorted(typer.main.get_command(cli.app).commands.items()):
+        flags = sorted(flag for each in command.params for flag in each.opts + each.secondary_opts if flag[0] == "-")
+        yield " ".join(["workbench", name, *flags])
+    for name, columns in {"metrics": COLUMNS, "analyze": COUNT_COLUMNS, **TABLE_COLUMNS}.items():
+        yield f"columns of {name}: {' '.join(columns)}"
+
+
+def test_the_public_surface_is_the_listed_one():
+    assert list(surface()) == SURFACE.read_text("utf-8").splitlines()
+    assert dir(wb) == sorted(wb.__all__)
+
+
+@pytest.mark.parametrize("name", wb.__all__)
+def test_each_name_is_documented(name):
     assert getattr(wb, name).__doc__
 
 
@@ -26,3 +73,7 @@ def test_the_package_and_the_command_start_without_heavy_imports():
     code = "import sys, workbench.cli; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"numpy", "onnx", "pandas", "numba", "pydantic", "optuna", "plotly"} & set(loaded)
+
+
+if __name__ == "__main__":
+    SURFACE.write_text("".join(f"{line}\n" for line in surface()), "utf-8")
