@@ -166,3 +166,15 @@ def test_a_folder_of_every_format_version_opens(version):
     pd.testing.assert_frame_equal(study.results[then.columns], then, check_dtype=False)
     assert study.design(1).core_count == 4
     assert list(study.refined["trial"]) == list(study.front["trial"]) != []
+
+
+def test_a_folder_from_before_a_hardware_field_was_added_resumes(tmp_path, monkeypatch):
+    folder = shutil.copytree(Path(__file__).parent / "stored" / "version-1", tmp_path / "old")
+    stored = json.loads((folder / "sweep.json").read_text())
+    assert "link_model" not in stored["hardware"]
+    monkeypatch.setattr(evaluation, "COST_MODEL_VERSION", stored["cost_model_version"])
+    monkeypatch.setattr(evaluation, "evaluate_with", analytic.evaluate)
+    study = wb.load_sweep(folder)
+    assert len(study.refine("verify", progress=False)) == len(study.front)
+    with pytest.raises(wb.InputError, match="link_model was not set"):
+        wb.Study("lenet", study.hardware.replace(link_model="mcpat"), study.space, out=folder)

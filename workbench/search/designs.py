@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from workbench.options import MAPPINGS, check_choice, check_count
@@ -41,9 +42,15 @@ def fields_of(chip: Hardware) -> dict[str, Any]:
     return {name: value for name, value in chip.settings().items() if value is not None}
 
 
-def digest(chip: Hardware) -> str:
+def added_since(stored: Collection[str], chip: Hardware) -> list[str]:
+    """The fields that a later release added. At their defaults they leave the chip as it was."""
+    fields = type(chip).model_fields
+    return [name for name, value in fields_of(chip).items() if name not in stored and value == fields[name].default]
+
+
+def digest(chip: Hardware, without: Collection[str] = ()) -> str:
     """Covers what `fields_of` does not: tables, and which fields follow others."""
-    document = {key: value for key, value in chip.to_dict().items() if key not in ("name", "description")}
+    document = {key: value for key, value in chip.to_dict().items() if key not in ("name", "description", *without)}
     return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
 
 

@@ -7,6 +7,7 @@ import io
 import json
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from workbench.arrays import save_arrays
 from workbench.documents import check_version, keyed, read_json
 from workbench.files import user_path, write_whole
 from workbench.result import InputError, WorkbenchError
+from workbench.search import designs
 from workbench.search.job import Job
 from workbench.search.journal import Journal, Trials, read_journal
 from workbench.search.setup import Setup
@@ -46,8 +48,8 @@ class Folder:
     def trials(self) -> Trials:
         return read_journal(self.path / JOURNAL)[0]
 
-    def adopt(self, setup: Setup) -> Setup:
-        """The stored setup if `setup` continues it, or `setup` for a new folder. Anything else is refused."""
+    def adopt(self, setup: Setup, chip: Hardware) -> Setup:
+        """The stored setup if `setup` on `chip` continues it, or `setup` for a new folder. Any other is refused."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file, and a sweep needs a folder.")
         if not (self.path / SETUP).exists():
@@ -57,6 +59,9 @@ class Folder:
                 raise InputError(f"{self.path} is not a sweep's folder, and its {ours[0]} would be lost. Use another.")
             return setup
         stored = self.setup()
+        added = designs.added_since(stored.hardware, chip)
+        hardware = {name: value for name, value in designs.fields_of(chip).items() if name not in added}
+        setup = replace(setup, hardware=hardware, hardware_digest=designs.digest(chip, without=added))
         if differences := list(stored.differences(setup)):
             listed = "".join(f"\n  - {difference}" for difference in differences)
             raise InputError(
@@ -79,7 +84,7 @@ class Folder:
         except OSError as error:
             raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
         try:
-            self._fill(self.adopt(setup), job)
+            self._fill(self.adopt(setup, job.chip), job)
             yield Journal(self.path / JOURNAL, setup.axes, setup.goals)
         except OSError as error:
             if error.errno is None:

@@ -83,8 +83,7 @@ def reopen(folder: Folder, setup: Setup) -> Job:
     described: list[ModelEntry] = [
         old | {"digest": new.digest} if old["source"] else old for old, new in zip(setup.models, models, strict=True)
     ]
-    version = evaluation.COST_MODEL_VERSION
-    folder.adopt(replace(setup, cost_model_version=version, models=described, hardware=designs.fields_of(chip)))
+    folder.adopt(replace(setup, cost_model_version=evaluation.COST_MODEL_VERSION, models=described), chip)
     options = Options(setup.mode, setup.fidelity, setup.mapping, setup.seed, data=folder.data(setup))
     return _job(models, chip, options, setup.goals)
 

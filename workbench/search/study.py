@@ -75,7 +75,7 @@ class Study:
         settings = {"mode": mode, "fidelity": fidelity, "mapping": mapping, "seed": seed, "data": data}
         setup, job = prepare(models, hardware, space, objectives, limits, floors, where, sampler, settings)
         folder = None if out is None else Folder(out)
-        self._open(folder.adopt(setup) if folder else setup, folder, job, where)
+        self._open(folder.adopt(setup, job.chip) if folder else setup, folder, job, where)
 
     def _open(self, setup: Setup, folder: Folder | None, job: Job | None, where: Callable[[Point], Any] | None) -> None:
         self._setup = setup
