@@ -124,7 +124,7 @@ def completed(bare: Program, saved: _Manifest, folder: Path) -> Program:
         weight_bits=saved.weight_bits,
         global_memory_bytes=saved.global_memory_bytes,
         layer_names=saved.layer_names,
-        image=saved.image and _image(folder.resolve(), saved.image, program),
+        image=_image(folder.resolve(), saved.image, program) if saved.image else None,
         hardware=hardware if isinstance(hardware, CrossbarHardware) else None,
     )
 

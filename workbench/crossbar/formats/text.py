@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -18,10 +19,11 @@ from workbench.result import InputError
 
 _OPCODES = {opcode.name.lower(): opcode for opcode in Op}
 _RECORD = struct.Struct("<BBBBiiii")
-_OFFSET_KEYS = ("offset_select", "offset_value")
+_OFFSET_KEYS = {"offset_select", "offset_value"}
 # PIMCOMP writes operands that an instruction does not have.
-_ANY_KEY = {"offset"}.union(*OPERANDS.values()) - set(_OFFSET_KEYS)
+_ANY_KEY = {"op", "offset"}.union(*OPERANDS.values()) - _OFFSET_KEYS
 _TRUTHS = {"true": 1, "false": 0}
+_TRUTH = re.compile(b"true|false")
 # A list is worked on in pieces, so that the memory beside its text does not grow with it.
 _PIECE_BYTES = 4 * 2**20
 _PIECE_INSTRUCTIONS = 2**17
@@ -72,6 +74,10 @@ class InstructionReader(dict[bytes, bytes]):
             self.count += len(piece)
 
     def __missing__(self, text: bytes) -> bytes:
+        record = self[text] = _plain_record(text) or self._record(text)
+        return record
+
+    def _record(self, text: bytes) -> bytes:
         given = keyed(parse_json(text, "in its text"), "An instruction")
         if "op" not in given:
             raise InputError(f"It needs an `op`, and has {', '.join(given)[:80] or 'nothing'}.")
@@ -81,12 +87,22 @@ class InstructionReader(dict[bytes, bytes]):
             offset = keyed(given.get("offset", {}), "offset")
             self.ignored.update(ignored_keys(offset, _OFFSET_KEYS, prefix="offset."))
             given |= {key: offset.get(key, 0) for key in _OFFSET_KEYS}
-        fields = dict.fromkeys(INSTRUCTION.names or (), 0) | {"opcode": opcode}
-        # pimsim-nn's hazard check reads the `rs1` of a `send`.
-        for name, field in (OPERANDS[opcode] | {"rs1": "rs1"} if opcode == Op.SEND else OPERANDS[opcode]).items():
-            fields[field] = _operand(opcode, name, given.get(name, 0))
-        record = self[text] = _RECORD.pack(*fields.values())
-        return record
+        values = (_operand(opcode, name, given.get(name, 0)) if name else 0 for name in _LAYOUTS[opcode])
+        return _RECORD.pack(opcode, *values)
+
+
+def _plain_record(text: bytes) -> bytes | None:
+    """The quick way, for an instruction as compilers write it. Anything else, right or wrong, gives None."""
+    try:
+        given = msgspec.json.decode(text)
+        opcode, offset = _OPCODES[given["op"]], given.get("offset", {})
+        is_plain = text.count(b":") == len(given) + len(offset) and not _TRUTH.search(text)  # So no key is there twice.
+        if is_plain and given.keys() <= _ANY_KEY and offset.keys() <= _OFFSET_KEYS and opcode not in FUNCTIONS:
+            values = given | offset if "offset" in _KEYS[opcode] else given
+            return _RECORD.pack(opcode, *map(values.get, _LAYOUTS[opcode], repeat(0)))
+    except (KeyError, TypeError, AttributeError, ValueError, struct.error, msgspec.DecodeError):
+        pass
+    return None
 
 
 def _pieces(text: memoryview, where: str) -> Iterator[list[msgspec.Raw]]:
@@ -149,3 +165,14 @@ _KEYS = {
     opcode: {"op", *("offset" if _is_nested(opcode, name) else name for name in names)}
     for opcode, names in OPERANDS.items()
 }
+
+
+def _layout(opcode: Op) -> list[str | None]:
+    """The operand in each field of a record, after the opcode."""
+    names = {field: name for name, field in OPERANDS[opcode].items()}
+    if opcode == Op.SEND:
+        names["rs1"] = "rs1"  # pimsim-nn's hazard check reads it.
+    return [names.get(field) for field in INSTRUCTION.names or ()][1:]
+
+
+_LAYOUTS = {opcode: _layout(opcode) for opcode in Op}
