@@ -42,7 +42,7 @@ def check_program(program: Program) -> np.ndarray:
     """Raise an InputError that names the first malformed instruction. Returns how often each opcode occurs."""
     exists = np.zeros(program.core_count, bool)
     exists[program.core_ids] = True
-    group_counts = np.diff(program.group_starts())[program.core_ids]
+    group_counts = np.diff(program._group_starts())[program.core_ids]
     counts = np.zeros(256, np.int64)
     instructions = np.require(program.instructions, INSTRUCTION, ["C", "W"])
     starts = np.require(program.starts, np.int64, ["C", "W"])
@@ -51,7 +51,7 @@ def check_program(program: Program) -> np.ndarray:
     position, fault = _first_fault(instructions, starts, group_counts, exists, _LIMITS, counts)
     if position < 0:
         return counts
-    instruction, where = instructions[position], program.locate(position)
+    instruction, where = instructions[position], program._locate(position)
     if fault == _OPCODE:
         raise InputError(f"{where}: unknown opcode {instruction['opcode']}.")
     opcode = Op(instruction["opcode"])

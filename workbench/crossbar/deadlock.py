@@ -16,7 +16,7 @@ def deadlock_error(program: Program, blocked: Mapping[int, int]) -> DeadlockErro
     causes, effects = [], []
     for position in blocked.values():
         instruction = program.instructions[position]
-        opcode, peer, where = Op(instruction["opcode"]), int(instruction["a"]), program.locate(position)
+        opcode, peer, where = Op(instruction["opcode"]), int(instruction["a"]), program._locate(position)
         if opcode == Op.WAIT:
             effects.append(f"{where}: wait for event register {instruction['b']} to reach {instruction['c']}")
             continue

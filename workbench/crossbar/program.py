@@ -142,30 +142,30 @@ class Program:
             return table[["core", "group", "first_crossbar", "crossbars"]]
         return table.assign(layer=[self.layer_names[layer] for layer in self.groups["layer"]])
 
-    def block_layout(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rows and columns of each weight block, and where each starts in `weights()`, with the end appended."""
+    def _block_layout(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and columns of each weight block, and where each starts in `_weights()`, with the end appended."""
         shapes = np.zeros((self.groups["block"].max(initial=-1) + 1, 2), np.int64)
         shapes[self.groups["block"]] = np.column_stack([self.groups["rows"], self.groups["columns"]])
         return shapes, np.concatenate([[0], shapes.prod(axis=1).cumsum()])
 
-    def weights(self) -> np.ndarray:
+    def _weights(self) -> np.ndarray:
         """All weight blocks, end to end."""
         if self.image is None:
             raise InputError(
                 f"The program {self.name!r} has no weights and no memory image, so it can be timed but not run. "
                 "Those come with a directory that workbench compiled from a model with weights."
             )
-        shapes, offsets = self.block_layout()
+        shapes, offsets = self._block_layout()
         weights = np.empty(offsets[-1], np.float32)
         for block in np.flatnonzero(np.diff(offsets)).tolist():
             weights[offsets[block] : offsets[block + 1]].reshape(shapes[block])[:] = self.image.block(block)
         return weights
 
-    def group_starts(self) -> np.ndarray:
+    def _group_starts(self) -> np.ndarray:
         """Core n has `groups[group_starts[n]:group_starts[n + 1]]`."""
         return np.searchsorted(self.groups["core"], np.arange(self.core_count + 1))
 
-    def locate(self, position: int) -> str:
+    def _locate(self, position: int) -> str:
         """Name the instruction at a position in `instructions`, for a message."""
         index = np.searchsorted(self.starts, position, "right") - 1
         return f"core {self.core_ids[index]}, instruction {position - self.starts[index]}"

@@ -62,7 +62,7 @@ def write(folder: Path, program: Program) -> None:
     frame = None
     if image := program.image:
         np.save(folder / _MEMORY, np.asarray(image.constants(), np.float32))
-        np.save(folder / _WEIGHTS, program.weights())
+        np.save(folder / _WEIGHTS, program._weights())
         frame = _Frame(image.element_bytes, image.frame_address, image.frame_bytes, image.inputs, image.outputs)
     content = _Manifest(
         version=VERSION,
@@ -156,7 +156,7 @@ def _with_tables(bare: Program, tables: dict[str, np.ndarray], layer_count: int)
 def _image(folder: Path, frame: _Frame, program: Program) -> Image:
     for port in frame.inputs + frame.outputs:
         _check_port(port, frame)
-    shapes, offsets = program.block_layout()
+    shapes, offsets = program._block_layout()
     stamps = {name: _stamp(folder / name) for name in (_MEMORY, _WEIGHTS)}
 
     def numbers(name: str) -> np.ndarray:

@@ -195,6 +195,6 @@ def _lists(program: Program, cores: Iterable[int]) -> Iterator[tuple[int, np.nda
 
 
 def _encode_config(program: Program, cores: Iterable[int]) -> bytes:
-    crossbars = np.split(program.groups["crossbars"], program.group_starts()[1:-1])
+    crossbars = np.split(program.groups["crossbars"], program._group_starts()[1:-1])
     group_map = {f"core{core}": crossbars[core].tolist() for core in cores}
     return msgspec.json.encode({"core_cnt": _core_count(program), "array_group_map": group_map})

@@ -39,7 +39,7 @@ def run(program: Program, costs: Costs, samples: Sequence[Arrays]) -> list[dict[
         check_size(program.image, len(samples) if program.mode == "throughput" else 1)
         for inputs in samples:
             _check_inputs(program.image, inputs)
-    weights = program.weights()  # which explains a missing image
+    weights = program._weights()  # which explains a missing image
     assert program.image is not None
     runs = [samples] if program.mode == "throughput" else [[inputs] for inputs in samples]
     return [outputs for together in runs for outputs in _run(program, program.image, costs, weights, together)]
@@ -69,7 +69,7 @@ def _run(
     if fault:
         text = _FAULTS[fault].format(*values, local=state.local_memory.shape[1], shared=len(state.global_memory))
         raise InputError(
-            f"{program.locate(position)} ({Op(program.instructions['opcode'][position]).name.lower()}): {text}."
+            f"{program._locate(position)} ({Op(program.instructions['opcode'][position]).name.lower()}): {text}."
         )
     if len(waiting := state.cores[state.cores["rounds_left"] > 0]):
         raise deadlock_error(program, dict(zip(waiting["id"].tolist(), waiting["position"].tolist(), strict=True)))
@@ -114,11 +114,11 @@ def _prepare(program: Program, image: Image, costs: Costs, weights: np.ndarray, 
     cores["first"][ids] = cores["position"][ids] = program.starts[:-1]
     cores["end"][ids] = program.starts[1:]
     cores["rounds_left"] = rounds * (cores["end"] > cores["first"])
-    cores["first_group"] = program.group_starts()[:-1]
+    cores["first_group"] = program._group_starts()[:-1]
     cores["input_bytes"] = cores["output_bytes"] = costs.physical
 
     groups = np.zeros(len(program.groups), kernel.ARRAY_GROUP)
-    shapes, offsets = program.block_layout()
+    shapes, offsets = program._block_layout()
     groups["first_crossbar"], groups["crossbars"] = program.groups["first_crossbar"], program.groups["crossbars"]
     groups["rows"], groups["columns"] = shapes[program.groups["block"]].T
     groups["offset"], groups["written"] = offsets[program.groups["block"]], program.groups["resident"]

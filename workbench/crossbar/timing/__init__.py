@@ -123,7 +123,7 @@ def _run(program: Program, costs: Costs, rounds: int = 1, stop_ps: int = NEVER, 
     chips["compiled"] = program.global_memory_bytes is not None
     cores["first"][ids] = cores["position"][ids] = program.starts[:-1]
     cores["end"][ids] = program.starts[1:]
-    cores["first_group"] = program.group_starts()[:-1]
+    cores["first_group"] = program._group_starts()[:-1]
     for name in ("crossbars", "first_crossbar", "rows", "columns"):
         machine.groups[name] = program.groups[name]
     machine.events[: len(ids), 1] = np.arange(len(ids))
@@ -159,7 +159,7 @@ def _address_error(machine: Machine, program: Program, fault: int) -> InputError
     name, memory = ("local", kernel.LOCAL) if fault == kernel.LOCAL_FAULT else ("global", kernel.GLOBAL)
     opcode = Op(program.instructions["opcode"][chip["fault_position"]]).name.lower()
     return InputError(
-        f"{program.locate(chip['fault_position'])} ({opcode}): addresses {chip['fault_start']} to "
+        f"{program._locate(chip['fault_position'])} ({opcode}): addresses {chip['fault_start']} to "
         f"{chip['fault_end'] - 1} are out of range; {name} memory has {machine.memories['size_bytes'][memory]} bytes."
     )
 
