@@ -81,3 +81,10 @@ def test_a_functional_keras_model_with_two_inputs(keras):
     network = keras.Model([a, b], keras.layers.Dense(2)(keras.layers.Concatenate()([a, b])))
     y, *inputs = outputs_and_inputs(load_model(network))
     np.testing.assert_allclose(y, network.predict(inputs, verbose=0), atol=1e-5)
+
+
+def test_the_steps_of_a_keras_layer_share_a_bias_that_other_layers_do_not(keras):
+    layers = keras.layers
+    stack = [layers.TimeDistributed(layers.Dense(6)), layers.Dense(6), layers.Dense(6), layers.LayerNormalization()]
+    network = keras.Sequential([keras.Input((3, 4)), *stack])
+    assert load_model(network).summary()["parameters"].sum() == network.count_params()

@@ -203,3 +203,15 @@ def test_a_node_whose_first_input_is_left_empty_is_trained_through():
     """
     # The forward product and the weight's gradient.
     assert wb.load_model(onnx.parser.parse_model(text)).training_graph().macs == 2 * 4
+
+
+def test_the_loss_does_not_share_the_name_of_a_layer():
+    proto = wb.load_model("lenet").to_onnx()
+    proto.graph.node[0].name = "loss"
+    step = wb.load_model(proto).training_graph()
+    assert {node.layer for node in step.nodes if node.phase == "loss"} == {"loss_"}
+    assert list(wb.analyze(step).layers.set_index("layer")["operator"][["loss", "loss_"]]) == [
+        "Conv",
+        "SoftmaxCrossEntropy",
+    ]
+    assert wb.evaluate(wb.load_model(proto, batch=8), "dgx-a100").status == "ok"

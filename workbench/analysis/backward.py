@@ -111,10 +111,10 @@ class Training:
             labels = [Buffer(product(size for at, size in enumerate(shape) if at != axis), 64, "input")]
         else:
             labels = [Buffer(gradient.elements, 32, "input")] if loss == "mse" else []
-        operator, flops = LOSSES[loss]
-        kernel = self._add("loss", "loss", operator, [self._forward.buffers[name], *labels])
+        (operator, flops), layer = LOSSES[loss], self._forward.trace.lowering.unused_layer_name("loss")
+        kernel = self._add(layer, "loss", operator, [self._forward.buffers[name], *labels])
         kernel.brings, kernel.writes, kernel.flops = labels, [value, gradient], flops * gradient.elements
-        self._receive(name, gradient, "loss")
+        self._receive(name, gradient, layer)
         self.results.append(value)
 
     def _receive(self, name: str, gradient: Buffer, layer: str) -> None:

@@ -8,6 +8,8 @@ from functools import cache
 
 from workbench.analysis.sizes import Atom, Dim, Monomial, Size, sample, terms_of
 
+_RIVALS = 64  # A level is compared with this many of the nearest and of the highest, so that time grows with depth.
+
 
 def contenders(levels: Iterable[Dim]) -> list[Dim]:
     """The levels, less some that provably never exceed another. Their maximum is that of all."""
@@ -30,8 +32,11 @@ def contenders(levels: Iterable[Dim]) -> list[Dim]:
         return True
 
     kept: list[Dim] = []
-    for level in sorted(dict.fromkeys(levels), key=sample, reverse=True):
-        if not any(at_least(other, level) for other in reversed(kept)):
+    for level in sorted(_upper_envelope(list(dict.fromkeys(levels))), key=sample, reverse=True):
+        if not any(
+            at_least(other, level)
+            for other in (*kept[: -_RIVALS - 1 : -1], *kept[: min(_RIVALS, max(0, len(kept) - _RIVALS))])
+        ):
             kept.append(level)
     return _upper_envelope(kept)
 

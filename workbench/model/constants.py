@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cache
 
 import numpy as np
 
@@ -21,7 +20,7 @@ _ADVICE = "Use a smaller batch or input"
 
 
 def stored(name: str, shape: Sequence[int], read: Callable[[], np.ndarray]) -> Tensor:
-    return Tensor(name, tuple(shape), cache(read) if math.prod(shape) <= _CACHED_ELEMENTS else read)
+    return computed(name, shape, read) if math.prod(shape) <= _CACHED_ELEMENTS else Tensor(name, tuple(shape), read)
 
 
 def computed(name: str, shape: Sequence[int], function: Callable[..., np.ndarray], *operands: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import io
 import logging
 import sys
 import tempfile
+import textwrap
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,6 +18,9 @@ import onnx
 from workbench.model.importer import read_proto
 from workbench.model.source import Source
 from workbench.result import InputError
+
+_COPIES = ("Identity", "Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Split", "Slice", "Gather")
+_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 def export(network: Any, example_inputs: Any) -> tuple[Source, str]:
@@ -43,11 +47,12 @@ def _exporting(framework: str) -> Iterator[None]:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
             yield
     except ImportError as error:
-        extra = framework.lower().removeprefix("py")
-        raise InputError(f"{framework}'s exporter needs a package: install workbench[{extra}]. {error}") from error
+        raise InputError(f"{framework}'s exporter needs a package: pip install onnxscript. {error}") from error
     except Exception as error:  # The exporter runs the user's own code.
         cause = str(error.__cause__ or error).strip().splitlines() or [type(error).__name__]
-        raise InputError(f"{framework} could not export the model to ONNX: {cause[0]}") from error
+        raise InputError(
+            f"{framework} could not export the model to ONNX: {textwrap.shorten(cause[0], 300)}"
+        ) from error
     finally:
         logger.setLevel(level)
 
@@ -106,14 +111,34 @@ def _from_keras(keras: Any, network: Any, example_inputs: Any) -> onnx.ModelProt
 
 
 def _untied(proto: onnx.ModelProto) -> onnx.ModelProto:
-    """Keras's export merges equal tensors, such as new layers' zero biases. Each reader gets its own back."""
-    graph, seen = proto.graph, set()
+    """Keras's export merges equal tensors, such as new layers' zero biases. Each layer gets its own back.
+
+    The steps of an unrolled layer go on sharing theirs. They are told by the matrix that goes with it.
+    """
+    graph = proto.graph
     arrays = ((tensor.name, onnx.numpy_helper.to_array(tensor)) for tensor in graph.initializer)
-    uniform = {name: x for name, x in arrays if x.dtype.kind == "f" and x.ndim and x.size and x.min() == x.max()}
+    floats = {name: x for name, x in arrays if x.dtype.kind == "f" and x.ndim and x.size}
+    uniform = {name for name, x in floats.items() if x.min() == x.max()}
+    readers = {name: node for node in reversed(graph.node) for name in node.input}
+    matrices = {name: name for name in floats.keys() - uniform}  # The one behind each copy of it, and each product.
+    for node in graph.node:
+        if node.op_type in (*_COPIES, *_PRODUCTS) and (matrix := matrices.get(node.input[node.op_type in _PRODUCTS])):
+            matrices |= dict.fromkeys(node.output, matrix)
+    copies: dict[str, dict[object, str]] = {name: {} for name in uniform}
     for number, node in enumerate(graph.node):
         for position, name in enumerate(node.input):
-            if name in uniform and name in seen:
-                node.input[position] = f"{name}/{number}.{position}"
-                graph.initializer.append(onnx.numpy_helper.from_array(uniform[name], node.input[position]))
-            seen.add(name)
+            if name not in uniform:
+                continue
+            user = node
+            while user.op_type in _COPIES and user.output[0] in readers:
+                user = readers[user.output[0]]
+            partners = [
+                matrices[x] for x in (user.output if user.op_type in _PRODUCTS else user.input) if x in matrices
+            ]
+            layer = (user.op_type, *partners) if partners else (number, position)
+            if layer not in copies[name]:
+                copy = copies[name][layer] = f"{name}/{number}.{position}" if copies[name] else name
+                if copy != name:
+                    graph.initializer.append(onnx.numpy_helper.from_array(floats[name], copy))
+            node.input[position] = copies[name][layer]
     return proto

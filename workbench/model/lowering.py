@@ -118,6 +118,12 @@ class Lowering:
         steps = folding.needed(self.emitter.operations, outputs.values())
         return Graph(dict(self.inputs), outputs, tuple(folding.fold_into_weights(steps, outputs.values())))
 
+    def unused_layer_name(self, stem: str) -> str:
+        """For a layer that training adds."""
+        while stem in self._names:
+            stem += "_"
+        return stem
+
     def taken_branch(self, node: onnx.NodeProto) -> onnx.GraphProto:
         holds = known_values(self.tensors[node.input[0]], "a condition").any()
         return onnx.helper.get_node_attr_value(node, "then_branch" if holds else "else_branch")

@@ -24,7 +24,7 @@ def read_meta(path: Path) -> Source:
     try:
         from tensorboard.compat.proto import meta_graph_pb2, variable_pb2
     except ImportError:
-        raise InputError(f"Reading {path} needs tensorboard: pip install 'workbench[tensorboard]'.") from None
+        raise InputError(f"Reading {path} needs tensorboard: pip install tensorboard.") from None
     try:
         meta: Any = meta_graph_pb2.MetaGraphDef.FromString(bytes(read_bytes(path, MAX_FILE_BYTES, _ADVICE)))
         listed = meta.collection_def["trainable_variables"].bytes_list.value

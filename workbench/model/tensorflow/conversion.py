@@ -89,17 +89,13 @@ class Converter:
         raise ValueError(f"{name} is on a cycle")
 
     def _is_flag(self, name: str) -> bool:
-        while (node := self._graph.maker(name)).op == "Identity":
-            name = node.input[0]
-        return node.op.startswith("Placeholder")
+        behind = (self._graph.maker(other).op for other in self._graph.first_inputs(name))
+        return next((op for op in behind if op != "Identity"), "").startswith("Placeholder")
 
     def _is_off(self, name: str) -> bool:
         """Whether a conditional's branch is the one for a false flag."""
-        while (node := self._graph.maker(name)).op != "Switch":
-            if not node.input:
-                return False
-            name = tensor(node.input[0])
-        return name.endswith(":0")
+        switched = (other for other in self._graph.first_inputs(name) if self._graph.maker(other).op == "Switch")
+        return next(switched, "").endswith(":0")
 
     def _is_random_mask(self, name: str) -> bool:
         graph = self._graph

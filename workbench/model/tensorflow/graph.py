@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -40,6 +40,14 @@ class Graph:
     def inputs(self, node: Any) -> list[str]:
         """Without control edges."""
         return [tensor(name) for name in node.input if not name.startswith("^")]
+
+    def first_inputs(self, name: str) -> Iterator[str]:
+        """A tensor, its maker's first input, and so on. It ends even on a cycle."""
+        for _ in self.nodes:
+            yield name
+            if not (inputs := self.maker(name).input):
+                return
+            name = tensor(inputs[0])
 
     def ancestors(self, names: Iterable[str], inputs: Callable[[Any], Sequence[str]]) -> dict[str, list[str]]:
         """The nodes behind some tensors, as far as the feeders, each with the nodes that it reads."""

@@ -56,7 +56,7 @@ class Labels:
 
 def add_loss(forward: Forward, loss: str, output: str, labels_name: str) -> tuple[Tensor, Labels | None]:
     e, y = forward.tape, forward.tensors[output]
-    e.begin(Tag("loss", "loss", LOSSES[loss].kernel, "forward"))
+    e.begin(Tag("loss", forward.unused_layer_name("loss"), LOSSES[loss].kernel, "forward"))
     if loss == "cross_entropy":
         return _cross_entropy(forward, output, labels_name)
     if loss == "output":

@@ -104,7 +104,7 @@ class Step:
                 self.inputs[labels.tensor.name], self._kinds[labels.tensor] = labels.tensor, "label"
                 self.types[labels.tensor.name] = onnx.TensorProto.INT64 if labels.classes else onnx.TensorProto.FLOAT
                 self._details[labels.tensor] = {"like": None if labels.classes else output}
-        self.tape.begin(Tag("loss", "loss", "AddN", "forward"))
+        self.tape.begin(Tag("loss", self._forward.unused_layer_name("loss"), "AddN", "forward"))
         return reduce(self.tape.add, terms)
 
     def _add_updates(self, optimizer: Optimizer) -> None:
