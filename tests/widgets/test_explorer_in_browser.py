@@ -183,7 +183,8 @@ def test_a_sweep_is_drawn_loaded_compared_and_taken_away(lab):
     expect(lab.find("thead th")).to_have_count(1 + pins + 1)
 
     lab.press("Export")
-    pd.testing.assert_frame_equal(pd.read_parquet(lab.download("sweep.parquet")), study.results)
+    table = pd.read_parquet(lab.download("sweep.parquet"))
+    pd.testing.assert_frame_equal(table.drop(columns="on_front"), study.results)
     assert pd.read_csv(lab.download("front.csv"))["trial"].tolist() == study.front["trial"].tolist()
     assert wb.load_hardware(lab.download("design.yaml")) == study.design(trial)
     lab.find("[data-copy]").first.click()
