@@ -38,7 +38,7 @@ def evaluate(model: Model, chip: CrossbarHardware, options: Options) -> Result:
     if options.fidelity == "verify":
         require_weights(model)
     start_s = time.perf_counter()
-    plan = _plan(model, chip, options)
+    plan = _plan(model, chip, options, will_emit=options.fidelity != "estimate")
     if options.fidelity == "estimate":
         if not costs.passes(costs.activation_bits) * costs.reads:
             timing.warn_of_zero_passes()
@@ -55,7 +55,7 @@ def evaluate(model: Model, chip: CrossbarHardware, options: Options) -> Result:
 
 
 def compile(model: Model, chip: CrossbarHardware, options: Options) -> Program:
-    return _emit(_plan(model, chip, options), model, chip)
+    return _emit(_plan(model, chip, options, will_emit=True), model, chip)
 
 
 def accuracy(model: Model, chip: CrossbarHardware, options: Options) -> AccuracyReport:
@@ -127,11 +127,11 @@ def execute(program: Program, chip: CrossbarHardware, inputs: Mapping[str, np.nd
     return outputs
 
 
-def _plan(model: Model, chip: CrossbarHardware, options: Options) -> Plan:
+def _plan(model: Model, chip: CrossbarHardware, options: Options, will_emit: bool = False) -> Plan:
     # Imported here, so that timing another compiler's program does not load ONNX.
     from workbench.crossbar.compiler import plan
 
-    return plan(model, chip.costs(), options.mode, options.mapping or options.mode)
+    return plan(model, chip.costs(), options.mode, options.mapping, will_emit)
 
 
 def _report(program: Program, chip: CrossbarHardware, timed: timing.Timing) -> Result:

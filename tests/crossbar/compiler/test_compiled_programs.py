@@ -7,7 +7,7 @@ import pytest
 
 import workbench as wb
 from workbench.crossbar import functional
-from workbench.crossbar.compiler import emission, plan
+from workbench.crossbar.compiler import emission, plan, planning
 from workbench.crossbar.compiler.limits import LIMITS
 from workbench.crossbar.isa import Op
 
@@ -35,7 +35,7 @@ def test_the_same_input_gives_the_same_program():
     first, second = (wb.compile(wb.load_model("cifar10_cnn"), "isaac") for _ in range(2))
     assert first.instructions.tobytes() == second.instructions.tobytes()
     assert np.array_equal(first.groups, second.groups)
-    assert np.array_equal(first.weights(), second.weights())
+    assert np.array_equal(first._weights(), second._weights())
 
 
 @pytest.mark.parametrize("opcode", [Op.MVMUL, Op.VVADD, Op.VVMAX, Op.LD])
@@ -183,3 +183,13 @@ def test_a_large_program_is_counted_before_it_is_written(monkeypatch):
 
     monkeypatch.setitem(LIMITS, "instructions", (len(whole.instructions) - 1, ""))
     assert f"{len(whole.instructions):,} instructions" in run("cifar10_cnn", "isaac", fidelity="simulate")["reason"]
+
+
+def test_too_many_operations_are_refused_before_they_are_scheduled(monkeypatch):
+    model = wb.load_model("cifar10_cnn", batch=32)  # enough rows that only one mapping is tried
+    opcodes = wb.compile(model, "isaac").instructions["opcode"]
+    operations = np.count_nonzero(~np.isin(opcodes, [Op.SLDI, Op.SADDI, Op.SETBW]))
+    monkeypatch.setitem(LIMITS, "instructions", (1000, ""))
+    assert run(model, "isaac")["status"] == "ok"
+    monkeypatch.delattr(planning, "schedule")
+    assert f"at least {operations:,} instructions" in run(model, "isaac", fidelity="simulate")["reason"]

@@ -10,10 +10,11 @@ import numpy as np
 from workbench.crossbar.compiler import encoding, pricing
 from workbench.crossbar.compiler.dataflow import Dataflow
 from workbench.crossbar.compiler.layers import Network, Value
-from workbench.crossbar.compiler.limits import check_limit
+from workbench.crossbar.compiler.limits import LIMITS, check_limit
 from workbench.crossbar.compiler.rates import rates
 from workbench.crossbar.compiler.rows import Template
 from workbench.crossbar.compiler.schedule import Schedule
+from workbench.crossbar.compiler.streams import Streams
 from workbench.crossbar.isa import INSTRUCTION
 from workbench.crossbar.program import Image, Port
 from workbench.hardware.costs import Costs
@@ -22,15 +23,30 @@ from workbench.hardware.costs import Costs
 _MOST_RESERVED = 2**23
 
 
+def check_length(flow: Streams, lengths: np.ndarray) -> None:
+    """Refuses streams that have more operations than a program may have instructions. `lengths` are the templates'."""
+    if _most_operations(flow, lengths) > LIMITS["instructions"][0]:
+        runs, own = flow.streams[["first_choice", "pattern", "firings"]].tolist(), lengths[flow.choices]
+        count = sum(own[first + flow.tables[pattern : pattern + firings]].sum() for first, pattern, firings in runs)
+        check_limit("instructions", count + _received(flow, lengths))
+
+
+def _most_operations(flow: Streams, lengths: np.ndarray) -> int:
+    """If every firing ran its stream's longest template."""
+    longest = np.maximum.reduceat(lengths[flow.choices], flow.streams["first_choice"])
+    return int(longest @ flow.streams["firings"]) + _received(flow, lengths)
+
+
+def _received(flow: Streams, lengths: np.ndarray) -> int:
+    transfers = flow.streams[flow.streams["peer"] >= 0]
+    return int(lengths[transfers["peer_template"]] @ transfers["firings"])
+
+
 def encode(
     dataflow: Dataflow, order: Schedule, templates: list[Template], costs: Costs, repeats: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """All cores' instructions, the layer of each, and where each core's list starts."""
     flow, (operations, bounds) = dataflow.streams, pricing.joined(templates)
-    lengths, transfers = np.diff(bounds), flow.streams[flow.streams["peer"] >= 0]
-    least = lengths[flow.choices[order.firings["choice"]]].sum()
-    least += (lengths[transfers["peer_template"]] * transfers["firings"]).sum()
-    check_limit("instructions", least)
     check_limit("bytes of constants and activations in global memory", dataflow.constant_bytes + dataflow.frame_bytes)
     phases, turns = len(flow.areas), order.turns(flow, costs.core_count)
     # Samples that follow each other through several phases need a barrier between them too.
@@ -44,7 +60,8 @@ def encode(
         )  # fmt: skip
         return instructions[: starts[-1]], layer_ids[: starts[-1]], starts
 
-    room = least * encoding.MOST_INSTRUCTIONS_PER_OPERATION + len(order.cores) * (2 + 3 * barriers)
+    room = _most_operations(flow, np.diff(bounds)) * encoding.MOST_INSTRUCTIONS_PER_OPERATION
+    room += len(order.cores) * (2 + 3 * barriers)
     if room > _MOST_RESERVED:
         room = write(0)[2][-1]
         check_limit("instructions", room)

@@ -79,7 +79,8 @@ class _Trial:
 class Plan:
     """A model mapped and scheduled on a chip. `measurement` and `usage` are the estimate."""
 
-    def __init__(self, model: Model, costs: Costs, mode: str, mapping: str) -> None:
+    def __init__(self, model: Model, costs: Costs, mode: str, mapping: str, will_emit: bool) -> None:
+        self._will_emit = will_emit
         self._model, self._costs, self._mode, self._watch = model, costs, mode, _Stopwatch()
         self._templates, self._prices = Templates(), np.zeros(0, pricing.PRICE)
         with self._watch("lower"):
@@ -150,6 +151,8 @@ class Plan:
         check_limit("firings to schedule", flow.streams["firings"].sum())
         new_prices = pricing.price(self._templates.made[len(self._prices) :], self._costs)
         self._prices = np.concatenate([self._prices, new_prices])
+        if self._will_emit:  # before the schedule, which takes most of the time
+            emission.check_length(flow, self._prices["operations"])
         flow, places = arrange(flow, self._prices, self._costs)
         dataflow = replace(dataflow, streams=flow)
         for patience in patiences:
@@ -196,13 +199,15 @@ class Plan:
         )
 
 
-def plan(model: Model, costs: Costs, mode: str = "latency", mapping: str | None = None) -> Plan:
-    """Map and schedule for `mapping`, by default the mode's own goal."""
+def plan(
+    model: Model, costs: Costs, mode: str = "latency", mapping: str | None = None, will_emit: bool = False
+) -> Plan:
+    """Map and schedule for `mapping`, by default the mode's own goal. `will_emit` refuses too long a program early."""
     # Planning makes a great many tuples and no cycles, so the collector would take a sixth of the time for nothing.
     was_enabled = gc.isenabled()
     gc.disable()
     try:
-        return Plan(model, costs, mode, mapping or mode)
+        return Plan(model, costs, mode, mapping or mode, will_emit)
     finally:
         if was_enabled:
             gc.enable()
