@@ -34,7 +34,6 @@ global_memory_bytes: 4294967296
 global_memory_type: lpddr4
 global_memory_port_bytes: 32
 global_memory_gb_s: 25.6
-link_model: isaac
 flit_bytes: 16
 dac_count_limit: 16384
 programming_noise: 0.01

@@ -25,6 +25,5 @@ weight_port_bits: 32
 output_port_bits: 32
 vector_port_bits: 32
 global_memory_type: lpddr4
-link_model: mcpat
 link_byte_pj: 50.0
 link_gb_s_area_mm2: null
