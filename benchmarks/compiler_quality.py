@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 import workbench as wb
 from benchmarks._references import ask, program_digest, reference
 from benchmarks._tables import table
 from workbench.crossbar.peer import run_pimsim
 
+# Latency in ms, samples a second and energy in mJ of PIMCOMP-NN's best programs (2ed10c8), as pimsim-nn (f7446df) ran
+# them. ResNet-18's rate is that of one pass of the throughput program, which is above what a run of several counts.
+PIMCOMP = {"resnet18": (24.4, 73, 7.59), "cifar_cnn": (2.13, 1000, 0.577)}
+ESTIMATED = ("resnet18", "lenet", "cifar10_cnn", "cifar10_cnn_concat", "squeezenet", "mobilenet_v2")
 CHIP_COUNT = 40
 SCANS = (("core_count", range(48, 257, 4)), ("core_count", range(48, 257, 2)), ("crossbar_count", range(24, 257, 8)))
 
@@ -29,29 +32,24 @@ def _models() -> dict[str, wb.Model]:
     return {"resnet18": wb.load_model("resnet18"), "cifar_cnn": wb.load_model(cifar_cnn)}
 
 
-def _pimcomp_rows(name: str) -> list[list[str]]:
-    runs = pd.read_csv(reference("pimcomp/baseline.csv"))
-    runs = runs[(runs.model == name) & (runs.config == "pimcomp144") & (runs.rob_size == 1)]
-    fastest = runs[runs.pipeline == "element"].nsmallest(1, "latency_ns").iloc[0]
-    # Where one pass of a throughput program was timed, its rate is the better one: a short window counts the fill.
-    rate = runs[runs.pipeline == "batch"].eval("throughput_per_s.fillna(1e9 / latency_ns)", engine="python").max()
-    return [
-        [f"`{name}`", "PIMCOMP, latency", f"{fastest.latency_ns / 1e6:.3g}", "", f"{fastest.energy_pj / 1e9:.3g}"],
-        [f"`{name}`", "PIMCOMP, throughput", "", f"{rate:,.0f}", ""],
-    ]
-
-
-def programs() -> str:
+def _programs(name: str, model: wb.Model) -> str:
     rows = []
-    for name, model in _models().items():
-        for mapping, mode in ("latency", "latency"), ("throughput", "throughput"), ("energy", "latency"):
-            row = _run(model, "pimcomp", fidelity="verify", mode=mode, mapping=mapping)
-            assert row["status"] == "ok", row["reason"]
-            rate = f"{row['throughput_samples_s']:,.0f}" if mode == "throughput" else ""
-            energy_mj = row["energy_pj"] / 1e9
-            rows.append([f"`{name}`", f"Ours, `{mapping}`", f"{row['latency_ms']:#.3g}", rate, f"{energy_mj:#.3g}"])
-        rows += _pimcomp_rows(name)
-    return table(["Model", "Mapping", "Latency, ms", "Samples/s", "Energy, mJ"], rows)
+    for mapping, mode in ("latency", "latency"), ("throughput", "throughput"), ("energy", "latency"):
+        row = _run(model, "pimcomp", fidelity="verify", mode=mode, mapping=mapping)
+        assert row["status"] == "ok", row["reason"]
+        rate = f"{row['throughput_samples_s']:,.0f}" if mode == "throughput" else ""
+        rows.append([f"Ours, `{mapping}`", f"{row['latency_ms']:#.3g}", rate, f"{row['energy_pj'] / 1e9:#.3g}"])
+    latency_ms, samples_s, energy_mj = PIMCOMP[name]
+    rows += [["PIMCOMP, latency", latency_ms, "", energy_mj], ["PIMCOMP, throughput", "", f"{samples_s:,}", ""]]
+    return table([f"`{name}`, by mapping", "Latency, ms", "Samples/s", "Energy, mJ"], rows)
+
+
+def resnet18() -> str:
+    return _programs("resnet18", wb.load_model("resnet18"))
+
+
+def cifar_cnn() -> str:
+    return _programs("cifar_cnn", _models()["cifar_cnn"])
 
 
 def _in_both_simulators(name: str, model: wb.Model) -> list[str]:
@@ -108,8 +106,7 @@ def _estimate_errors(models: list[wb.Model], mode: str) -> list[list[float]]:
 
 
 def estimate() -> str:
-    files = reference("models/resnet8_dynamo.onnx"), reference("pimcomp/models/lenet.onnx")
-    models = [*_models().values(), *map(wb.load_model, (*files, "lenet", "cifar10_cnn"))]
+    models = [wb.load_model(name) for name in ESTIMATED]
     rows = []
     for mode in "latency", "throughput":
         columns = np.transpose(_estimate_errors(models, mode))
@@ -117,4 +114,4 @@ def estimate() -> str:
     return table(["Mode", "Chips", "Time, median", "Time, worst", "Energy, median", "Energy, worst"], rows)
 
 
-TABLES = (programs, in_pimsim, more_hardware, estimate)
+TABLES = (resnet18, cifar_cnn, in_pimsim, more_hardware, estimate)

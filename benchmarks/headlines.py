@@ -9,7 +9,7 @@ from benchmarks._tables import cell, table
 
 def figures() -> str:
     design_time = partial(cell, "compiler_speed.one_design", column="CPU time")
-    latency = partial(cell, "compiler_quality.programs", column="Latency, ms")
+    latency = partial(cell, "compiler_quality.resnet18", column="Latency, ms")
     rate = partial(cell, "simulator_speed.pimcomp_program", "Instructions a second")
     error = partial(cell, "compiler_quality.estimate", "`latency`")
     factor = partial(cell, "silicon.medians", "`isaac`")
@@ -22,8 +22,8 @@ def figures() -> str:
         ],
         [
             "[Its latency](docs/validation.md#compiled-programs) on the same chip",
-            latency("`resnet18` | Ours, `latency`") + " ms",
-            latency("`resnet18` | PIMCOMP, latency") + " ms from PIMCOMP",
+            latency("Ours, `latency`") + " ms",
+            latency("PIMCOMP, latency") + " ms from PIMCOMP",
         ],
         [
             "[Simulation](docs/performance.md#simulator)",

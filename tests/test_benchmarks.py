@@ -19,6 +19,10 @@ def test_every_table_has_one_place_and_every_place_a_table():
     assert sorted(NAMES) == sorted(tables)
 
 
+def test_no_place_is_empty():
+    assert not [name for name in NAMES if not _tables.read(name)], "Run: python -m benchmarks --write"
+
+
 @pytest.mark.parametrize("name", [name for name in NAMES if name.startswith(CHEAP)])
 def test_cheap_tables_are_current(request, name):
     if name.startswith("catamount"):
