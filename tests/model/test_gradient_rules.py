@@ -70,6 +70,10 @@ def with_learnt_inputs(case, feeds):
     return proto
 
 
+def is_within_its_domain(model, feeds):
+    return not any(np.isnan(y).any() for y in interpreter.run(model.primitives(), feeds).values())
+
+
 def needs_a_gradient(operator):
     return operator not in NO_GRADIENT and OPERATORS[operator].family not in ("Quantisation", "Constants and shapes")
 
@@ -85,7 +89,7 @@ def test_every_operator_in_the_node_tests_of_onnx(node_cases):
     for operator in filter(needs_a_gradient, by_operator):
         for name, case, feeds in by_operator[operator][:: math.ceil(len(by_operator[operator]) / CASES_AN_OPERATOR)]:
             model = wb.load_model(with_learnt_inputs(case, feeds))
-            if not model._lowering.refusals:
+            if not model._lowering.refusals and is_within_its_domain(model, feeds):
                 print(name)
                 with np.errstate(all="ignore"):
                     assert_gradients(model, feeds)

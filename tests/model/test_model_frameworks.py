@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from workbench.model import interpreter, load_model
-from workbench.result import InputError
+from workbench.result import InputError, WorkbenchWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -88,3 +88,20 @@ def test_the_steps_of_a_keras_layer_share_a_bias_that_other_layers_do_not(keras)
     stack = [layers.TimeDistributed(layers.Dense(6)), layers.Dense(6), layers.Dense(6), layers.LayerNormalization()]
     network = keras.Sequential([keras.Input((3, 4)), *stack])
     assert load_model(network).summary()["parameters"].sum() == network.count_params()
+
+
+def test_a_module_that_only_tracing_can_export(torch):
+    class Branching(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = torch.nn.LayerNorm(4), torch.nn.LayerNorm(4)
+
+        def forward(self, tokens):
+            return self.second(self.first(tokens)) if tokens.isfinite().all() else tokens
+
+    module = Branching()
+    with pytest.warns(WorkbenchWarning, match="traced"):
+        model = load_model(module, example_inputs={"tokens": torch.zeros(1, 4)})
+    assert (list(model.random_inputs()), model.summary()["parameters"].sum()) == (["tokens"], 16)
+    y, x = outputs_and_inputs(model)
+    np.testing.assert_allclose(y, module(torch.tensor(x)).detach(), atol=1e-5)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import io
 import logging
 import sys
@@ -17,7 +18,7 @@ import onnx
 
 from workbench.model.importer import read_proto
 from workbench.model.source import Source
-from workbench.result import InputError
+from workbench.result import InputError, WorkbenchWarning
 
 _COPIES = ("Identity", "Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Split", "Slice", "Gather")
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -71,6 +72,7 @@ def _from_torch(torch: Any, module: Any, example_inputs: Any) -> onnx.ModelProto
         arguments = tuple(map(tensor, example_inputs if isinstance(example_inputs, tuple | list) else [example_inputs]))
     modes = {part: part.training for part in module.modules()}
     module.eval()
+    traced = None
     try:
         with _exporting("PyTorch"):
             # The exporter's optimiser folds batch norm away and merges equal parameters, which would change training.
@@ -78,12 +80,29 @@ def _from_torch(torch: Any, module: Any, example_inputs: Any) -> onnx.ModelProto
             try:
                 return torch.onnx.export(module, arguments, kwargs=keywords, **options).model_proto
             except torch.onnx.OnnxExporterError:
-                # Fused attention with a bias, as in T5 and Swin, gives a layout that the exporter then cannot view.
-                with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-                    return torch.onnx.export(module, arguments, kwargs=keywords, **options).model_proto
+                # It fails on attention with a bias, as in T5 and Swin, which the older exporter can trace.
+                with contextlib.suppress(Exception):
+                    traced = _traced(torch, module, arguments, keywords)
+                if traced is None:
+                    raise
     finally:
         for part, training in modes.items():
             part.training = training
+    message = (
+        "PyTorch's exporter failed, so the module was traced. Only the branches that its example takes are costed."
+    )
+    warnings.warn(message, WorkbenchWarning, stacklevel=5)
+    return traced
+
+
+def _traced(torch: Any, module: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> onnx.ModelProto:
+    given = inspect.signature(module.forward).bind(*arguments, **keywords).arguments
+    names = [name for name, value in given.items() if torch.is_tensor(value)]
+    # As above, parameters must be neither folded nor merged.
+    options = {"dynamo": False, "do_constant_folding": False, "keep_initializers_as_inputs": True}
+    file = io.BytesIO()
+    torch.onnx.export(module, arguments, file, kwargs=keywords, input_names=names, **options)
+    return onnx.load_from_string(file.getvalue())
 
 
 def _from_keras(keras: Any, network: Any, example_inputs: Any) -> onnx.ModelProto:

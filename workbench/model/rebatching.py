@@ -180,12 +180,19 @@ class _Rewriter:
     def _reads_across_samples(self, node: onnx.NodeProto) -> bool:
         if not (place := self._places.get(node.input[0])):
             return False
+        if node.op_type.startswith("Gather") and self._follows_batch(node.input[1]):
+            return False
         if node.op_type == "GatherND":
             first = attribute_of(node, "batch_dims", 0)
             return first <= place.axis < first + self._after.tensors[node.input[1]].shape[-1]
         if node.op_type in ("Gather", "GatherElements"):
             return place.axis == attribute_of(node, "axis", 0) % len(self._after.tensors[node.input[0]].shape)
         return node.op_type in RECURRENT and place.axis == attribute_of(node, "layout", 0)
+
+    def _follows_batch(self, name: str) -> bool:
+        """Whether the graph itself works a constant out for each batch size, from the shape of its input."""
+        before, after = self._before.tensors.get(name), self._after.tensors[name]
+        return bool(before and before.is_constant and before.shape != after.shape)
 
     def _repeat_constants(self, node: onnx.NodeProto, carrier: str) -> None:
         """Gives each sample its own copy of a class token, an initial state, indices, or a mask for each window."""
