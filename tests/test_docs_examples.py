@@ -14,12 +14,14 @@ from pathlib import Path
 from types import ModuleType
 from urllib.parse import unquote, urlsplit
 
+import onnx.parser
 import pandas as pd
 import pytest
 
 import workbench as wb
 from workbench import cli, evaluation
 from workbench.hardware.loading import KINDS
+from workbench.model.operators import OPERATORS, arithmetic
 from workbench.result import COLUMNS, TABLE_COLUMNS
 
 ROOT = Path(__file__).parents[1]
@@ -106,10 +108,25 @@ def test_the_guide_explains_every_column_and_its_tables_add_up(preset):
             assert sums == pytest.approx([total] * 3)
 
 
-def test_the_example_of_a_back_end_plugs_in(monkeypatch):
+@pytest.fixture
+def module(monkeypatch):
+    """The architecture page's examples, with the names that `arithmetic.py` gives its rules."""
     module = ModuleType("ideal_backend")
     monkeypatch.setitem(sys.modules, module.__name__, module)
+    monkeypatch.setitem(OPERATORS, "Atanh", None)  # so that it leaves the table again
+    vars(module).update({name: getattr(arithmetic, name) for name in ("operator", "Emitter", "Node", "Tensor")})
     run(ARCHITECTURE, vars(module))
+    return module
+
+
+def test_the_example_of_an_operator_is_verified_and_counted(module):
+    graph = "g (float[1, 8] x) => (float[1, 8] y) { t = Sigmoid(x) y = Atanh(t) }"
+    model = wb.load_model(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}'))
+    assert wb.evaluate(model, "isaac", fidelity="verify").status == "ok"
+    assert wb.analyze(model)["flops"] == 8 * (4 + 5)
+
+
+def test_the_example_of_a_back_end_plugs_in(module, monkeypatch):
     monkeypatch.setitem(KINDS, "ideal", module.IdealHardware)
     monkeypatch.setitem(evaluation.BACKENDS, "ideal", module.__name__)
     study = wb.sweep("lenet", {"kind": "ideal"}, {"macs_per_ns": [10, 100]}, progress=False)
