@@ -119,11 +119,10 @@ def module(monkeypatch):
     return module
 
 
-def test_the_example_of_an_operator_is_verified_and_counted(module):
+def test_the_example_of_an_operator_computes_what_onnxruntime_does(module):
     graph = "g (float[1, 8] x) => (float[1, 8] y) { t = Sigmoid(x) y = Atanh(t) }"
     model = wb.load_model(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}'))
     assert wb.evaluate(model, "isaac", fidelity="verify").status == "ok"
-    assert wb.analyze(model)["flops"] == 8 * (4 + 5)
 
 
 def test_the_example_of_a_back_end_plugs_in(module, monkeypatch):

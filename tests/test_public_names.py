@@ -1,7 +1,6 @@
 """What is released stays for ever. To add to it on purpose: `python tests/test_public_names.py`, and read the diff."""
 
 import inspect
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -18,9 +17,13 @@ from workbench.hardware.loading import KINDS
 from workbench.result import COLUMNS, COUNT_COLUMNS, TABLE_COLUMNS
 
 SURFACE = Path(__file__).with_name("public_surface.txt")
-MANUAL = [page for page in (SURFACE.parents[1] / "docs").glob("*.md") if page.name != "architecture.md"]
-# A method or attribute is public if the manual names it. The others serve the back ends.
-NAMED = {name for page in MANUAL for name in re.findall(r"[.`]([a-z]\w*)", page.read_text("utf-8"))}
+# Members that have no underscore only because other modules of ours use them.
+INTERNAL = {
+    "Model": "primitives source",
+    "Hardware": "has_area knobs roofline settings model_config model_post_init",
+    "Program": "groups image layer_ids macs vector_macs weight_bits pass_times_s "
+    "local_memory_bytes global_memory_bytes",
+}
 
 
 def call(name, function):
@@ -33,9 +36,10 @@ def call(name, function):
 def members(name, kind):
     ours = [base for base in kind.__mro__ if base.__module__.startswith("workbench")]
     held = {member for base in ours for member in (*vars(base), *inspect.get_annotations(base))}
-    for member in sorted(held & NAMED):
-        found = getattr(kind, member, None)
-        yield call(f"{name}.{member}", found) if callable(found) else f"{name}.{member}"
+    for member in sorted(held - set(INTERNAL.get(name, "").split())):
+        if not member.startswith("_"):
+            found = getattr(kind, member, None)
+            yield call(f"{name}.{member}", found) if callable(found) else f"{name}.{member}"
 
 
 def surface():
