@@ -25,6 +25,13 @@ def test_a_stored_file_opens_with_its_values(path):
     assert wb.evaluate(wb.load_model("lenet", batch=16), chip).status == "ok"
 
 
+@pytest.mark.parametrize("kind", ["crossbar", "systolic"])
+def test_a_file_from_before_link_model_keeps_isaacs_links(kind):
+    path = STORED / "version-1" / f"{kind}.yaml"
+    assert "link_model" not in path.read_text("utf-8")
+    assert wb.load_hardware(path).link_model == "isaac"
+
+
 def test_defaults_and_presets_mean_what_they_did():
     """Users' files start from these. Add a new kind or preset to the file, and never change a value in it."""
     then = json.loads((STORED / "meanings.json").read_bytes())

@@ -41,6 +41,7 @@ def test_hardware_gets_whole_buffers_in_bytes(tmp_path):
     chip = wb.load_hardware(path)
     assert (chip.kind, chip.name, chip.array_rows, chip.array_columns) == ("systolic", "design", 8, 32)
     assert (chip.input_buffer_bytes, chip.output_buffer_bytes, chip.vector_memory_bytes) == (10000, 60000, 80000)
+    assert chip.link_model == "mcpat"
     chip.save(tmp_path / "again.json")
     assert wb.load_hardware(tmp_path / "again.json") == chip
 

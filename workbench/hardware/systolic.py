@@ -90,7 +90,7 @@ class SystolicHardware(Hardware):
     vector_port_bits: int = _port("Reads and writes for the SIMD unit.")
     global_memory_type: Literal["ddr3", "lpddr4", "hbm2", "hbm3"] = knob("lpddr4", "The DRAM.", "DRAM")
     link_model: Literal["isaac", "mcpat"] = knob(
-        "mcpat", "The off-chip links: ISAAC's between chips, or McPAT's interface to DRAM.", "DRAM")
+        "isaac", "The off-chip links: ISAAC's between chips, or McPAT's interface to DRAM.", "DRAM")
     link_byte_pj: float | None = knob(
         None, "One byte over the off-chip links, besides the DRAM's energy. With none, the model's.", "DRAM",
         "pJ", (0, 1e6), (0, 10, 50, 100, 400))
@@ -136,6 +136,7 @@ class SystolicHardware(Hardware):
         ours = knobs.keys() - {field for field, _ in _SIMDIT_KEYS.values()} | {"name", "description"}
         warn_ignored(path, ignored_keys(document, {*theirs, *ours}, _UNUSED_SIMDIT_KEYS))
         fields: dict[str, Any] = {"name": path.stem, "description": "Read from a SimDIT hardware file"}
+        fields["link_model"] = "mcpat"  # Its ports lead to DRAM.
         for key, (field, units) in _SIMDIT_KEYS.items():
             if key.lower() not in document:
                 raise InputError(f"A SimDIT hardware file needs {key}.")
