@@ -106,9 +106,10 @@ def test_an_oversized_file_is_refused_unread(tmp_path, name, load):
 def test_too_many_values_or_too_large_arrays_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(documents, "MAX_VALUES", 10)
     monkeypatch.setattr(arrays, "MAX_BYTES", 2**20)
-    (tmp_path / "x.json").write_text(json.dumps([0] * 12))
-    with pytest.raises(wb.InputError, match="limit of 10 values"):
-        wb.load_hardware(tmp_path / "x.json")
+    for values in [0] * 12, [[[{"a": 0}]]] * 3:
+        (tmp_path / "x.json").write_text(json.dumps(values))
+        with pytest.raises(wb.InputError, match="limit of 10 values"):
+            wb.load_hardware(tmp_path / "x.json")
     np.savez_compressed(tmp_path / "x.npz", x=np.zeros(2**18))
     with pytest.raises(wb.InputError, match="holds 2 MiB, over the limit of 1 MiB. Keep fewer"):
         arrays.load_arrays(tmp_path / "x.npz")

@@ -102,7 +102,8 @@ def parse_json(content: bytes | bytearray, where: str, advice: str = "") -> Any:
 
 
 def _check_value_count(content: bytes | bytearray, where: str, advice: str) -> None:
-    if len(content) > MAX_VALUES and content.count(b",") > MAX_VALUES:
+    # A value follows a comma or, if it is the first of its list or object, a bracket.
+    if len(content) > MAX_VALUES and sum(map(content.count, b",[{")) > MAX_VALUES:
         raise InputError(f"{where} holds more than the limit of {MAX_VALUES:,} values. {advice}")
 
 
