@@ -132,3 +132,12 @@ def test_a_chip_is_saved_where_it_would_be_loaded_from(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     load_hardware("puma").save("~/chips/mine.yaml")
     assert load_hardware("~/chips/mine.yaml") == load_hardware("puma")
+
+
+@pytest.mark.parametrize("suffix", ["yaml", "json"])
+def test_no_file_is_saved_that_is_too_large_to_open(suffix, tmp_path, monkeypatch):
+    chip = load_hardware("isaac")
+    monkeypatch.setattr(f"workbench.documents.MAX_{suffix.upper()}_BYTES", 100)
+    with pytest.raises(InputError, match="could not be opened again"):
+        chip.save(tmp_path / f"chip.{suffix}")
+    assert not list(tmp_path.iterdir())

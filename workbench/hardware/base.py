@@ -14,7 +14,7 @@ from typing import Any, Literal, Self
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from workbench import display
+from workbench import display, documents
 from workbench.documents import as_number, shown
 from workbench.files import save_as
 from workbench.options import suggestion
@@ -167,13 +167,24 @@ class Hardware(BaseModel):
 
     def to_yaml(self) -> str:
         """The text that `save` writes."""
-        return yaml.dump(self.to_dict(), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+        text = yaml.dump(self.to_dict(), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+        return self._if_readable(text, documents.MAX_YAML_BYTES)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the description as YAML, or as JSON if the name ends that way."""
-        as_json = Path(path).suffix.lower() == ".json"
-        text = json.dumps(self.to_dict(), indent=2) + "\n" if as_json else self.to_yaml()
+        if Path(path).suffix.lower() == ".json":
+            text = self._if_readable(json.dumps(self.to_dict(), indent=2) + "\n", documents.MAX_JSON_BYTES)
+        else:
+            text = self.to_yaml()
         save_as(path, text.encode())
+
+    def _if_readable(self, text: str, limit_bytes: int) -> str:
+        if len(text.encode()) > limit_bytes:
+            raise InputError(
+                f"{self.name} would be saved as more than {documents.size_text(limit_bytes)}, and could not be "
+                "opened again. Describe a large mesh by the network_* fields, not by a table."
+            )
+        return text
 
     def __repr_args__(self) -> Any:
         return [("name", self.name), *((each.name, getattr(self, each.name)) for each in self.knobs() if each.main)]
