@@ -37,7 +37,7 @@ def figures() -> str:
         ],
         [
             "[Estimate against simulation](docs/validation.md#estimate-against-simulation)",
-            f"Latency off by {error('Time, median')} at the median, {error('Time, worst')} at worst",
+            f"On CNNs, latency off by {error('Time, median')} at the median, {error('Time, worst')} at worst",
             "",
         ],
         [

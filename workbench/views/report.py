@@ -100,7 +100,7 @@ def _sweep(study: Study) -> Iterator[str]:
 
 def _comparison(entries: compare.Entries) -> Iterator[str]:
     yield "<h1>Comparison</h1>"
-    yield f'<div class="wb-table">{compare.side_by_side_html(compare.comparison_table(entries))}</div>'
+    yield f'<div class="wb-table wb-whole">{compare.side_by_side_html(compare.comparison_table(entries))}</div>'
     yield _figure("Latency and energy", compare.plot_comparison(entries))
 
 
