@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import gzip
 import json
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,7 +18,7 @@ from typing import NamedTuple
 import psutil
 
 import workbench as wb
-from benchmarks._measure import WORKBENCH, command_cost, mebibytes
+from benchmarks._measure import WORKBENCH, command_cost, cpu_s, mebibytes
 from benchmarks._tables import ROOT, table
 
 Work = Callable[[], object]
@@ -121,7 +123,7 @@ def _warm_up(folder: Path) -> None:
     model = _residual(2)
     wb.analyze(model, mode="training")
     wb.evaluate(model, "isaac", fidelity="verify")
-    wb.evaluate(model, "dgx-a100")
+    wb.evaluate(model.with_batch(8), "dgx-a100")
     wb.evaluate(model, "systolic-64", mode="training")
     _stored(model, folder)
     _trials(2, folder)[0]()
@@ -129,14 +131,17 @@ def _warm_up(folder: Path) -> None:
 
 def measure(job: Job, size: int) -> None:
     """Prints the job's count, its CPU time, and the memory that it adds to a process of its own."""
-    with tempfile.TemporaryDirectory() as warm, tempfile.TemporaryDirectory() as folder:
-        _warm_up(Path(warm))
-        before_mib = psutil.Process().memory_info().rss / 2**20
-        work, count = job.prepare(size, Path(folder))
-        start_s = time.process_time()
-        work()
-        time_s = time.process_time() - start_s
-        print(json.dumps([count, time_s, mebibytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss) - before_mib]))
+    with tempfile.TemporaryDirectory() as folder:
+        _warm_up(Path(folder))
+    before_mib = psutil.Process().memory_info().rss / 2**20
+    times_s, peaks_mib = [], []
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as folder:
+            work, count = job.prepare(size, Path(folder))
+            gc.collect()
+            times_s.append(cpu_s(work, repeats=1))
+        peaks_mib.append(mebibytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
+    print(json.dumps([count, statistics.median(times_s), peaks_mib[0] - before_mib]))
 
 
 def growth() -> str:
