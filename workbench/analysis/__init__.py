@@ -9,6 +9,7 @@ from workbench.analysis import freeing
 from workbench.analysis.backward import Training
 from workbench.analysis.counts import Analysis
 from workbench.analysis.forward import Forward
+from workbench.collector import paused_collector
 from workbench.model import Model, load_model, zoo
 from workbench.model.loading import read
 from workbench.model.training.graph import TrainingGraph
@@ -20,6 +21,7 @@ from workbench.result import InputError
 __all__ = ["Analysis", "analyze"]
 
 
+@paused_collector()
 def analyze(
     model: Any,
     mode: str | None = None,

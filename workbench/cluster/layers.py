@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from workbench.cluster.splits import Needs, Shape, Splits, by_sample, splits_of
+from workbench.collector import paused_collector
 from workbench.model.primitives import Conv, Lookup, MatMul, Move, Tensor
 from workbench.model.training.nodes import TrainingNode, Value
 
@@ -81,6 +82,7 @@ class Workload:
 _WORKLOADS: weakref.WeakKeyDictionary[Model, dict[str, Workload]] = weakref.WeakKeyDictionary()
 
 
+@paused_collector()
 def workload_of(model: Model, optimizer: str) -> Workload:
     """`model` may be a training graph already, which then brings its own loss, optimizer and frozen layers."""
     from workbench.model.training.graph import TrainingGraph

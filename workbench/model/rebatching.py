@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
+from workbench.collector import paused_collector
 from workbench.model.constants import check_known, values_of
 from workbench.model.dimensions import RECURRENT, Dimensions, Shapes
 from workbench.model.lowering import Lowering
@@ -32,6 +33,7 @@ class _Place:
     outer: int = 1
 
 
+@paused_collector()
 def rebatch(source: Source, shapes: Shapes, axes: Mapping[str, int], old: int, new: int) -> tuple[Source, Shapes]:
     """The source and its input shapes at batch `new`. `axes` gives each input's batch axis."""
     if not shapes or any(len(shape) < 2 or shape[axes[name]] != old for name, shape in shapes.items()):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.collector import paused_collector
 from workbench.model import Model, moves
 from workbench.model.primitives import Conv, Elementwise, MatMul, Move, Operation, Pool, Recurrence, Tensor
 from workbench.model.training.graph import TrainingGraph
@@ -39,6 +40,7 @@ class _Placed:
     writes: Sequence[Tensor]
 
 
+@paused_collector()
 def workload_of_model(model: Model) -> Workload:
     """One inference, or one step of a `TrainingGraph`."""
     if isinstance(model, TrainingGraph):

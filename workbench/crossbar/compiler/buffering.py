@@ -59,7 +59,7 @@ def _oldest_row(operand: Operand, part: Part) -> np.ndarray:
     return np.minimum.accumulate(rows[::-1])[::-1]
 
 
-@njit(cache=True)
+@njit
 def _grouped(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     starts = np.zeros(count + 1, np.int64)
     for key in keys:

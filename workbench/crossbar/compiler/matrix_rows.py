@@ -45,7 +45,7 @@ def multiply(
     return Template(*_multiply(product, bands, np.array(present), *sizes))
 
 
-@njit(cache=True)
+@njit
 def _put(
     operations: np.ndarray, at: int, opcode: int, widths: int, length: int, extra: int, d: int, a: int, b: int
 ) -> int:

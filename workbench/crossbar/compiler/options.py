@@ -86,12 +86,12 @@ class Limits(NamedTuple):
     frugal: bool = False  # keep the options that save energy
 
 
-@njit(cache=True)
+@njit
 def _ceil(amount: int, share: int) -> int:
     return (amount + share - 1) // share
 
 
-@njit(cache=True)
+@njit
 def _grow(count: int) -> int:
     """The next count to try: each up to 8, then steps of a quarter."""
     return count + max(1, count // 4)
@@ -119,26 +119,26 @@ def cut_bands(layer: Record, block: int, pixels: int, packed: bool, rows: int) -
     return bands
 
 
-@njit(cache=True)
+@njit
 def _vector_ns(rates: Rates, elements: float, element_bytes: int, sources: float = 2.0) -> float:
     beats = math.ceil(elements * element_bytes / rates.beat_bytes)
     steps = math.ceil(elements / rates.vector_width)
     return beats * (sources * rates.read_ns + rates.write_ns) + steps * rates.step_ns + rates.instruction_ns
 
 
-@njit(cache=True)
+@njit
 def _send_ns(rates: Rates, size_bytes: float) -> float:
     per_byte_ns = rates.read_ns / rates.beat_bytes + rates.blocking * rates.network_byte_ns
     return size_bytes * per_byte_ns
 
 
-@njit(cache=True)
+@njit
 def _receive_ns(rates: Rates, size_bytes: float) -> float:
     per_byte_ns = (rates.read_ns + rates.write_ns) / rates.beat_bytes + rates.network_byte_ns
     return rates.handshake_ns + rates.write_ns + size_bytes * per_byte_ns
 
 
-@njit(cache=True)
+@njit
 def _add_rows(option: Record, layer: Record, operands: np.ndarray, rates: Rates, limits: Limits, taps: int) -> None:
     """Adds the memory and time that operands, steps and output take. The shard uses `taps` taps of operand 0."""
     width, channels, size = option.width, option.channels, rates.element_bytes
@@ -191,7 +191,7 @@ def _add_rows(option: Record, layer: Record, operands: np.ndarray, rates: Rates,
             option.global_ns += fetchers * per_firing * (row_bytes * rates.global_byte_ns + rates.global_beat_ns / 2)
 
 
-@njit(cache=True)
+@njit
 def _offer(option: Record, layer: Record, rates: Rates, limits: Limits, best: np.ndarray) -> None:
     """Keeps the option if it is the best so far of those of about its size."""
     if option.memory_bytes > rates.memory_bytes:
@@ -222,7 +222,7 @@ def _offer(option: Record, layer: Record, rates: Rates, limits: Limits, best: np
             best[size, fill, rank] = option
 
 
-@njit(cache=True)
+@njit
 def _vector_options(
     layer: Record, operands: np.ndarray, rates: Rates, limits: Limits, option: Record, best: np.ndarray
 ) -> None:
@@ -244,7 +244,7 @@ def _vector_options(
         strips = _grow(strips)
 
 
-@njit(cache=True)
+@njit
 def _strip_options(
     layer: Record, operands: np.ndarray, rates: Rates, limits: Limits, option: Record, best: np.ndarray,
     bands: int, crossbars: int, gathers: int, moves_ns: float, all_crossbars: int, shards: int, taps: int,
@@ -307,7 +307,7 @@ def _strip_options(
             replicas = _grow(replicas)
 
 
-@njit(cache=True)
+@njit
 def _run_options(
     layer: Record, operands: np.ndarray, rates: Rates, limits: Limits, option: Record, best: np.ndarray,
     bands: np.ndarray, blocks: int, parts: int,
@@ -358,7 +358,7 @@ def _run_options(
         )  # fmt: skip
 
 
-@njit(cache=True)
+@njit
 def _matrix_options(
     layer: Record, operands: np.ndarray, rates: Rates, limits: Limits, option: Record, best: np.ndarray
 ) -> None:

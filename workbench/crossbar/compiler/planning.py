@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import math
 import time
 from collections import defaultdict
@@ -14,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from workbench.collector import paused_collector
 from workbench.crossbar.compiler import emission, pricing
 from workbench.crossbar.compiler.arrangement import arrange
 from workbench.crossbar.compiler.buffering import size_buffers
@@ -199,18 +199,12 @@ class Plan:
         )
 
 
+@paused_collector()
 def plan(
     model: Model, costs: Costs, mode: str = "latency", mapping: str | None = None, will_emit: bool = False
 ) -> Plan:
     """Map and schedule for `mapping`, by default the mode's own goal. `will_emit` refuses too long a program early."""
-    # Planning makes a great many tuples and no cycles, so the collector would take a sixth of the time for nothing.
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        return Plan(model, costs, mode, mapping or mode, will_emit)
-    finally:
-        if was_enabled:
-            gc.enable()
+    return Plan(model, costs, mode, mapping or mode, will_emit)
 
 
 def _lower(graph: Graph, costs: Costs) -> tuple[Network, Outline]:

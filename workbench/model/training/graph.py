@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 import onnx
 
+from workbench.collector import paused_collector
 from workbench.model.lowering import Lowering
 from workbench.model.model import Model
 from workbench.model.source import Source
@@ -35,6 +36,7 @@ class TrainingGraph(Model):
 
     _is_training_step = True
 
+    @paused_collector()
     def __init__(self, forward: Model, recipe: Recipe) -> None:
         self.forward, self._recipe = forward, recipe
         self.loss, self.optimizer = recipe.loss, recipe.optimizer
