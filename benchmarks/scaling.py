@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cProfile
 import gc
 import gzip
 import json
@@ -130,7 +131,7 @@ def _warm_up(folder: Path) -> None:
 
 
 def measure(job: Job, size: int) -> None:
-    """Prints the job's count, its CPU time, and the memory that it adds to a process of its own."""
+    """Prints the job's count, its function calls, its CPU time, and the memory that it adds to a process of its own."""
     with tempfile.TemporaryDirectory() as folder:
         _warm_up(Path(folder))
     before_mib = psutil.Process().memory_info().rss / 2**20
@@ -141,7 +142,11 @@ def measure(job: Job, size: int) -> None:
             gc.collect()
             times_s.append(cpu_s(work, repeats=1))
         peaks_mib.append(mebibytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
-    print(json.dumps([count, statistics.median(times_s), peaks_mib[0] - before_mib]))
+    with tempfile.TemporaryDirectory() as folder:
+        profile = cProfile.Profile()
+        profile.runcall(job.prepare(size, Path(folder))[0])
+    calls = sum(entry.callcount for entry in profile.getstats())
+    print(json.dumps([count, calls, statistics.median(times_s), peaks_mib[0] - before_mib]))
 
 
 def growth() -> str:
@@ -151,18 +156,19 @@ def growth() -> str:
         for size in job.size, 10 * job.size:
             code = f"from benchmarks.scaling import JOBS, measure; measure(JOBS[{index}], {size})"
             runs.append(json.loads(command_cost([sys.executable, "-c", code])[2].splitlines()[-1]))
-        (count, time_s, peak_mib), (more, more_s, more_mib) = runs
+        (count, calls, time_s, peak_mib), (more, more_calls, more_s, more_mib) = runs
         rows.append(
             [
                 job.title,
                 f"{count:,} to {more:,} {job.counted}",
+                f"{more_calls / calls:.1f}×",
                 f"{time_s:.2f} to {more_s:.2f}",
                 f"{more_s / time_s:.1f}×",
                 f"{peak_mib:,.0f} to {more_mib:,.0f}",
                 f"{more_mib / peak_mib:.1f}×",
             ]
         )
-    return table(["Job", "Size", "CPU time, s", "Growth", "Memory, MiB", "Growth"], rows)
+    return table(["Job", "Size", "Calls", "CPU time, s", "Growth", "Memory, MiB", "Growth"], rows)
 
 
 def _oversized(folder: Path) -> Iterator[tuple[str, list[str | Path]]]:
