@@ -11,8 +11,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from workbench.documents import enough_memory, size_text, without_duplicates
+from workbench.display import size_text
+from workbench.documents import enough_memory
 from workbench.files import saving, user_path
+from workbench.keys import without_duplicates
 from workbench.result import InputError
 
 MAX_BYTES = 2**31  # of one file, decompressed

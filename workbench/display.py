@@ -84,6 +84,10 @@ def quantity(column: str, value: Any) -> str:
     return f"{scaled:.3g} {symbol}".strip()
 
 
+def size_text(size_bytes: int) -> str:
+    return quantity("size_bytes", size_bytes)
+
+
 def escape(text: Any) -> str:
     """Text that neither a browser nor MathJax will interpret."""
     return html.escape(str(text)).replace("$", "<span>$</span>")

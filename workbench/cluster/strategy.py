@@ -17,8 +17,9 @@ from typing import NamedTuple
 from workbench.cluster.layers import Layer
 from workbench.cluster.placement import Placement, allows, by_sample, completed, place
 from workbench.cluster.step import Simulator
-from workbench.documents import read_bytes, whole_number
+from workbench.documents import read_bytes
 from workbench.files import save_as
+from workbench.keys import whole_number
 from workbench.options import check_choice
 from workbench.result import InputError, UnsupportedError
 

@@ -15,8 +15,8 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from workbench import display, documents
-from workbench.documents import as_number, shown
 from workbench.files import save_as
+from workbench.keys import as_number, shown
 from workbench.options import suggestion
 from workbench.result import InputError, UnsupportedError
 
@@ -181,7 +181,7 @@ class Hardware(BaseModel):
     def _if_readable(self, text: str, limit_bytes: int) -> str:
         if len(text.encode()) > limit_bytes:
             raise InputError(
-                f"{self.name} would be saved as more than {documents.size_text(limit_bytes)}, and could not be "
+                f"{self.name} would be saved as more than {display.size_text(limit_bytes)}, and could not be "
                 "opened again. Describe a large mesh by the network_* fields, not by a table."
             )
         return text

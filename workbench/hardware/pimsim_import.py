@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.documents import as_number, ignored_keys, keyed, read_json, shown, warn_ignored, whole_number
+from workbench.documents import read_json
 from workbench.hardware.design import MAX_CORE_COUNT
 from workbench.hardware.mesh import FlitCost
+from workbench.keys import as_number, ignored_keys, keyed, shown, warn_ignored, whole_number
 from workbench.result import InputError, WorkbenchWarning
 
 MEMORY_NODE = -10

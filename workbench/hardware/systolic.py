@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from workbench.documents import ignored_keys, warn_ignored, whole_number
 from workbench.hardware.base import Hardware, Knob, Roofline, expand_square, knob
+from workbench.keys import ignored_keys, warn_ignored, whole_number
 from workbench.result import InputError
 
 MAX_SIDE = 4096

@@ -271,8 +271,8 @@ class Model:
     def _session(self) -> Session:
         if self._source.weight_bytes > MAX_INLINE_BYTES:
             raise UnsupportedError(
-                f"{self.name} has more than 1.8 GiB of weights, so it can be costed and timed but not run in "
-                "onnxruntime. Check a version with fewer layers."
+                f"{self.name} has more than {display.size_text(MAX_INLINE_BYTES)} of weights, so it can be costed "
+                "and timed but not run in onnxruntime. Check a version with fewer layers."
             )
         return Session(self.to_onnx(), self._element_types)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import onnx
 from google.protobuf.message import EncodeError
 
+from workbench.display import size_text
 from workbench.files import save_as, saving
 from workbench.model.importer import MAX_FILE_BYTES
 from workbench.result import InputError
@@ -40,7 +41,8 @@ def write_onnx(model: Model, path: Path) -> list[str]:
 
 def serialized(model: Model) -> bytes:
     if model._source.weight_bytes > MAX_INLINE_BYTES:
-        raise InputError(f"{model.name} has more than the 1.8 GiB of weights that one ONNX file holds. {_ADVICE}")
+        limit = size_text(MAX_INLINE_BYTES)
+        raise InputError(f"{model.name} has more than the {limit} of weights that one ONNX file holds. {_ADVICE}")
     try:
         return model.to_onnx().SerializeToString()
     except (MemoryError, EncodeError):

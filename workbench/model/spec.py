@@ -13,7 +13,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from workbench.documents import as_number, check_version, ignored_keys, keyed, read_json, warn_ignored, whole_number
+from workbench.documents import read_json
+from workbench.keys import as_number, check_version, ignored_keys, keyed, warn_ignored, whole_number
 from workbench.model.model import Model
 from workbench.options import check_choice, check_count
 from workbench.result import InputError, UnsupportedError, WorkbenchWarning

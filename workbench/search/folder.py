@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workbench.arrays import save_arrays
-from workbench.documents import check_version, keyed, read_json
+from workbench.documents import read_json
 from workbench.files import user_path, write_whole
+from workbench.keys import check_version, keyed
 from workbench.result import InputError, WorkbenchError
 from workbench.search import designs
 from workbench.search.job import Job

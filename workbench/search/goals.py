@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from workbench.documents import as_number
+from workbench.keys import as_number
 from workbench.options import check_choice
 from workbench.result import COLUMNS, InputError
 

@@ -12,7 +12,7 @@ from typing import Any, TypedDict
 import msgspec
 import numpy as np
 
-from workbench.documents import check_keys
+from workbench.keys import check_keys
 from workbench.result import InputError
 from workbench.search.goals import Goals
 from workbench.search.space import Point, Space

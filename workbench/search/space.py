@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.documents import shown
+from workbench.keys import shown
 from workbench.result import InputError
 
 MAX_CHOICES = 100_000  # of one name; a Range without a step may hold more

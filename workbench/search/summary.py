@@ -50,6 +50,10 @@ def why_no_front(study: Study) -> tuple[str, str]:
     return "infeasible", f"no design keeps the limits, and the nearest, trial {number}, has {misses}"
 
 
+def empty_front(study: Study) -> str:
+    return f"The front is empty: {why_no_front(study)[1]}."
+
+
 def troubles(study: Study) -> list[str]:
     """What the user of a finished sweep must not overlook."""
     outcomes, goals = study._outcomes().values(), study._setup.goals
@@ -60,7 +64,7 @@ def troubles(study: Study) -> list[str]:
         if (count := sum(column not in row for row in rows))
     ]
     if not messages and all(goals.violation(outcome.rows) for outcome in outcomes):
-        messages.append(f"The front is empty: {why_no_front(study)[1]}.")
+        messages.append(empty_front(study))
     return messages
 
 
@@ -74,7 +78,7 @@ def as_text(study: Study) -> str:
     }
     front = study.front
     if front.empty:
-        return "\n".join([*lines, f"The front is empty: {why_no_front(study)[1]}."])
+        return "\n".join([*lines, empty_front(study)])
     checked = [f"{fidelity}_{name}" for fidelity in FIDELITIES for name in (study.objectives[0], "status")]
     columns = shown_columns(study) + [name for name in checked if name in front]
     rows = front[columns].head(_FRONT_ROWS).to_dict("records")

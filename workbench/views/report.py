@@ -15,7 +15,7 @@ from workbench.files import save_as
 from workbench.hardware import Hardware, load_hardware
 from workbench.result import InputError, Result
 from workbench.search import Study
-from workbench.search.summary import counts, title, why_no_front
+from workbench.search.summary import counts, empty_front, title
 from workbench.views import compare, cores, layers, summary, sweeps
 
 
@@ -89,7 +89,7 @@ def _sweep(study: Study) -> Iterator[str]:
     if bounds:
         yield f"<p>Limits: {escape(', '.join(bounds))}.</p>"
     if study.front.empty:
-        yield f"<p>The front is empty: {escape(why_no_front(study)[1])}.</p>"
+        yield f"<p>{escape(empty_front(study))}</p>"
     yield _figure("Pareto front", sweeps.plot_front(study))
     yield _figure("Parallel coordinates", sweeps.plot_parallel(study))
     yield _figure("Importance", sweeps.plot_importance(study))

@@ -15,7 +15,8 @@ import numpy as np
 
 from workbench.arrays import load_arrays, save_arrays
 from workbench.crossbar.program import GROUP, Image, Port, Program
-from workbench.documents import check_keys, check_version, ignored_keys, keyed, read_json
+from workbench.documents import read_json
+from workbench.keys import check_keys, check_version, ignored_keys, keyed
 from workbench.result import InputError
 
 FILE = "workbench.json"

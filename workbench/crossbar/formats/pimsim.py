@@ -18,8 +18,9 @@ from workbench.crossbar.formats.binary import count_pim, read_pim, write_pim
 from workbench.crossbar.formats.text import InstructionReader, encode_instructions, split_object
 from workbench.crossbar.isa import INSTRUCTION
 from workbench.crossbar.program import GROUP, Program, check_instruction_count
-from workbench.documents import ignored_keys, keyed, shown, size_text, warn_ignored, whole_number
+from workbench.display import size_text
 from workbench.files import saving
+from workbench.keys import ignored_keys, keyed, shown, warn_ignored, whole_number
 from workbench.result import InputError
 
 CORE_FILE = re.compile(r"core_(0|[1-9][0-9]*)\.(pim|json)")

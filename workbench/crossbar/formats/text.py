@@ -13,7 +13,8 @@ import numpy as np
 
 from workbench.crossbar.isa import FUNCTIONS, INSTRUCTION, OPERANDS, REGISTER_COUNT, Op, operands
 from workbench.crossbar.program import check_instruction_count
-from workbench.documents import as_number, ignored_keys, keyed, parse_json, shown, whole_number, without_duplicates
+from workbench.documents import parse_json
+from workbench.keys import as_number, ignored_keys, keyed, shown, whole_number, without_duplicates
 from workbench.options import suggestion
 from workbench.result import InputError
 
