@@ -70,6 +70,8 @@ def evaluate(
     accuracy: bool = False,
     data: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     strategy: str | os.PathLike[str] | Strategy | None = None,
+    layer_bits: Mapping[str, Mapping[str, int]] | None = None,
+    rate_samples_s: float | None = None,
 ) -> Result:
     """Evaluate one model on one design. A design that does not fit is a result with a reason, not an error.
 
@@ -85,12 +87,14 @@ def evaluate(
         accuracy: fill `snr_db` from the full simulation of quantisation and noise.
         data: inputs, and optionally labels, for either of the two: an `.npz` file or arrays by name. Implies `snr`.
         strategy: how a cluster splits the model: `data` (the default), `search`, a file or a result's `strategy`.
+        layer_bits: widths for the layers that match a glob, such as `{"layer1*": {"weight_bits": 4}}`.
+        rate_samples_s: give power and energy at this rate, idle time included. Above its own, a chip is `infeasible`.
 
     The result is `unsupported` if the hardware lacks the mode, the fidelity or another option that is given.
     """
     chip, model = as_hardware(hardware), as_model(model)
     mode = default_mode(chip, model) if mode is None else mode
-    options = Options(mode, fidelity, mapping, seed, snr, accuracy, data, strategy)
+    options = Options(mode, fidelity, mapping, seed, snr, accuracy, data, strategy, layer_bits, rate_samples_s)
     return evaluate_with(model, chip, options)
 
 

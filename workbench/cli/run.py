@@ -27,6 +27,9 @@ def run(
     mode: a.Mode = None,
     fidelity: a.Fidelity = "estimate",
     mapping: a.Mapping = None,
+    rate: Annotated[
+        float | None, Option(metavar="SAMPLES_S", help="Give power and energy at this rate, idle time included.")
+    ] = None,
     strategy: Annotated[str | None, Option(metavar="data|search|FILE", help="How a cluster splits the model.")] = None,
     save_strategy: Annotated[Path | None, Option(metavar="FILE", help="Write it in FlexFlow's format.")] = None,
     simdit_csv: Annotated[
@@ -57,6 +60,7 @@ def run(
             accuracy=accuracy,
             data=data,
             strategy=strategy,
+            rate_samples_s=rate,
         )
     if save_strategy and result.strategy:
         result.strategy.save(save_strategy)

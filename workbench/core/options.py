@@ -18,6 +18,8 @@ OPTIONAL = {
     "mapping": "choice of mappings",
     **dict.fromkeys(("data", "accuracy", "snr"), "model of quantisation and noise for snr_db"),
     "strategy": "parallel strategies",
+    "layer_bits": "widths for single layers",
+    "rate_samples_s": "model of idle power",
 }
 
 
@@ -71,6 +73,8 @@ class Options:
     accuracy: bool = False  # fill it from the full simulation
     data: str | os.PathLike[str] | Mapping[str, Any] | None = None  # inputs and labels for either; implies the first
     strategy: object = None  # clusters only: a name, a file or a result's strategy
+    layer_bits: Mapping[str, Mapping[str, int]] | None = None  # widths for the layers that match each glob
+    rate_samples_s: float | None = None  # at which samples arrive; None is as fast as the hardware takes them
 
     def __post_init__(self) -> None:
         check_choice("mode", self.mode, MODES)
@@ -82,6 +86,8 @@ class Options:
         check_switch("accuracy", self.accuracy)
         if self.data is not None:
             check_arrays("data", self.data)
+        if self.rate_samples_s is not None:
+            check_positive("The rate, rate_samples_s,", self.rate_samples_s, "samples a second")
 
     def asked(self) -> list[str]:
         """Those of `OPTIONAL` that are set."""
