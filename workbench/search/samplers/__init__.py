@@ -3,14 +3,22 @@
 from collections.abc import Callable
 from typing import Any
 
-from workbench.search.samplers.base import Sampler
+from workbench.search.samplers.base import Foresight, Sampler
 from workbench.search.space import Point, Space
 
 SAMPLERS = ("nsga2", "tpe", "random", "grid")
+DEFAULT_SAMPLER = SAMPLERS[0]
 
 
 def make_sampler(
-    name: str, space: Space, seed: int, where: Callable[[Point], Any] | None, objectives: int, trials: int, stored: int
+    name: str,
+    space: Space,
+    seed: int,
+    where: Callable[[Point], Any] | None,
+    objectives: int,
+    trials: int,
+    stored: int,
+    foresee: Callable[[Point], Foresight] | None = None,
 ) -> Sampler:
     """The sampler for a sweep of `trials` in all, of which `stored` have been proposed before."""
     enumerate_all = name == "grid" or (space.size is not None and space.size <= trials)

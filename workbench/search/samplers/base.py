@@ -5,7 +5,7 @@ exactly as an unbroken one would have.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,13 @@ MAX_SCANNED = 2_000_000  # points that may be tested against `where` to find one
 
 _NEIGHBOUR_TRIES = 40
 _RANDOM_TRIES = 20
+
+
+class Foresight(NamedTuple):
+    """What is known of a design before it is compiled."""
+
+    scores: list[float | None]  # for each objective, as `Goals.scores` gives it, or None if it takes a trial
+    violation: float  # above 0 if the design is past a limit, or its fields contradict each other
 
 
 class Sampler:
