@@ -206,6 +206,11 @@ def calibrate(model: Any, hardware: Any, samples_s: float | Sequence[float]) -> 
     return cluster.calibrate([as_model(each) for each in models], chip, rates)
 
 
+def layer_names(model: Any) -> list[str]:
+    """The names that a glob of `layer_bits` can match."""
+    return as_model(model)._layer_names
+
+
 def as_model(source: Any) -> Model:
     from workbench.model import Model, load_model
 

@@ -291,6 +291,11 @@ class Model:
         return self._bound.lowering
 
     @property
+    def _layer_names(self) -> list[str]:
+        """Those that can be given widths of their own."""
+        return [layer.name for layer in self._lowering.layers]
+
+    @property
     def _input_shapes(self) -> Shapes:
         return self._bound.input_shapes
 

@@ -1,0 +1,56 @@
+"""Widths for single layers: globs over the layers' names, each with the widths that it sets."""
+
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from numbers import Real
+from typing import Any
+
+from workbench.core.errors import InputError
+from workbench.core.options import check_choice
+
+WIDTHS = ("weight_bits", "activation_bits")
+_MOST_BITS = 64
+_EXAMPLE = '{"layer1*": {"weight_bits": 4}}'
+
+
+def checked_width(field: str, value: Any) -> int:
+    """A width as a number. It may come as text."""
+    check_choice("width of a layer", field, WIDTHS)
+    try:
+        bits = float(value) if isinstance(value, str) else value
+    except ValueError:
+        bits = None
+    if isinstance(bits, bool) or not isinstance(bits, Real) or bits not in range(1, _MOST_BITS + 1):
+        raise InputError(f"A layer's {field} must be a whole number from 1 to {_MOST_BITS}, not {value!r:.200}.")
+    return int(float(bits))
+
+
+def checked(layer_bits: Any) -> dict[str, dict[str, int]]:
+    """Widths by glob, in order. An entry may also be flat, as `{"layer1*:weight_bits": 4}`."""
+    if not isinstance(layer_bits, Mapping):
+        raise InputError(f"layer_bits must be a dict such as {_EXAMPLE}, not {layer_bits!r:.200}.")
+    entries: dict[str, dict[str, int]] = {}
+    for glob, field, value in _flat(layer_bits):
+        bits, globs = checked_width(field, value), list(entries)
+        # A glob that returns must still win over those in between, so it gets a second, equal spelling.
+        while glob in entries and any(field in entries[later] for later in globs[globs.index(glob) + 1 :]):
+            glob = f"/{glob}"
+        entries.setdefault(glob, {})[field] = bits
+    return entries
+
+
+def matches(glob: str, layer_name: str) -> bool:
+    """Slashes that lead either are ignored. A layer's own name matches it, even if it holds brackets."""
+    glob, name = glob.lstrip("/"), layer_name.lstrip("/")
+    return glob == name or fnmatchcase(name, glob) or fnmatchcase(f"/{name}", glob)
+
+
+def _flat(layer_bits: Mapping[Any, Any]) -> Iterator[tuple[str, str, Any]]:
+    for key, value in layer_bits.items():
+        glob, widths = key, value
+        if isinstance(key, str) and not isinstance(value, Mapping):
+            glob, _, field = key.rpartition(":")
+            widths = {field.strip(): value}
+        if not (isinstance(glob, str) and glob.strip() and widths):
+            raise InputError(f"layer_bits needs globs and widths, as in {_EXAMPLE}, not {key!r:.99}: {value!r:.99}.")
+        yield from ((glob.strip(), field, bits) for field, bits in widths.items())
