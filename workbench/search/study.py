@@ -15,15 +15,16 @@ from typing import TYPE_CHECKING, Any
 from workbench.core import units
 from workbench.core.errors import InputError, WorkbenchWarning
 from workbench.core.options import FIDELITIES, Options, check_choice, check_count, check_switch
-from workbench.search import driver, summary, tables
+from workbench.search import driver
 from workbench.search.designs import chip_at
 from workbench.search.files.export import table_file
 from workbench.search.files.folder import TABLES, Folder
 from workbench.search.files.ledger import Ledger, Trials
-from workbench.search.findings import Findings
 from workbench.search.goals import Objectives, Row
 from workbench.search.job import Job, Outcome
 from workbench.search.prepare import check_runnable, prepare, reopen
+from workbench.search.reading import summary, tables
+from workbench.search.reading.findings import Findings
 from workbench.search.samplers import make_sampler
 from workbench.search.setup import Setup, checked_where
 from workbench.search.space import Point

@@ -12,7 +12,7 @@ from workbench.core.errors import InputError
 from workbench.core.options import FIDELITIES, check_choice, check_switch
 from workbench.core.result import COLUMNS, GENERATION_COLUMNS, Result
 from workbench.search import OBJECTIVES, Study
-from workbench.search.summary import why_no_front
+from workbench.search.reading.summary import why_no_front
 from workbench.views import style
 from workbench.views.arrangement import Arrangement
 from workbench.views.trials import best_first, directions, gather

@@ -16,7 +16,7 @@ from workbench.core.result import Result
 from workbench.hardware import Hardware, load_hardware
 from workbench.search import Study
 from workbench.search.goals import usual_objectives
-from workbench.search.summary import counts, empty_front, outside_tables, title
+from workbench.search.reading.summary import counts, empty_front, outside_tables, title
 from workbench.storage.files import save_as
 from workbench.views import compare, cores, layers, summary, sweeps
 from workbench.views.generation import is_generation

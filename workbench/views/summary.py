@@ -8,7 +8,7 @@ from workbench.core.display import escape
 from workbench.core.options import FIDELITIES
 from workbench.core.result import Result
 from workbench.search import OBJECTIVES, Study
-from workbench.search.summary import cell, shown_columns
+from workbench.search.reading.summary import cell, shown_columns
 from workbench.views.arrangement import Arrangement
 
 _SHORT_LABELS = {"energy_pj": "Energy / sample", "tops_per_w": "TOPS/W"}

@@ -14,7 +14,7 @@ from workbench.core.display import attribute, escape
 from workbench.core.errors import InputError
 from workbench.search import Study, load_sweep
 from workbench.search.goals import usual_objectives
-from workbench.search.summary import counts, empty_front
+from workbench.search.reading.summary import counts, empty_front
 from workbench.views import style, summary
 from workbench.widgets.controls import parts
 from workbench.widgets.controls.browser import Markup, Plot

@@ -6,9 +6,9 @@ from typing import Any
 
 from workbench.core import display, units
 from workbench.core.options import FIDELITIES
-from workbench.search.findings import Findings
 from workbench.search.goals import Goals, Row
 from workbench.search.job import Outcome
+from workbench.search.reading.findings import Findings
 
 _FRONT_ROWS = 20
 _VERBS = {"minimize": "Minimises", "maximize": "Maximises"}

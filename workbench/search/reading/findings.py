@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workbench.search import tables
 from workbench.search.files.export import table_file
 from workbench.search.files.ledger import Trials
 from workbench.search.front import non_dominated
 from workbench.search.job import Outcome
+from workbench.search.reading import tables
 from workbench.search.setup import Setup
 from workbench.search.space import Choices, Point, Range
 from workbench.storage.files import save_as, user_path
