@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
 from workbench.core.collector import paused_collector
-from workbench.core.jit_passes import HelperCompiler, KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,10 +21,45 @@ _kernels: list[Any] = []
 _awaited: list[Any] = []
 
 
+class _OptimisedOnce(JITCodeLibrary):
+    """Numba itself would optimise each function thrice, and again in each caller."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        passes, builder = self._codegen._module_pass_manager(opt=2)
+        passes.run(self._final_module, builder)
+
+
+class _LinkedOnly(_OptimisedOnce):
+    """A helper is optimised, and turned into machine code, only as a part of its kernel."""
+
+    def _optimize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # keeps a copy, for the callers
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+
+
+class _KernelCompiler(Compiler):
+    library: type[JITCodeLibrary] = _OptimisedOnce
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.state.library = self.library(self.state.targetctx.codegen(), "workbench")
+        self.state.library.enable_object_caching()
+
+
+class _HelperCompiler(_KernelCompiler):
+    library = _LinkedOnly
+
+
 def kernel(function: Function) -> Function:
     """Compile `function` with Numba. Keep its helpers in its module: the cache sees no edit to another file."""
     dispatcher: Any
-    options: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True, "pipeline_class": KernelCompiler}
+    options: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True, "pipeline_class": _KernelCompiler}
     try:
         dispatcher = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # neither the package's folder nor the user's cache can be written to
@@ -64,7 +100,7 @@ def progress() -> tuple[int, int] | None:
 
 def _part(function: Function, **options: Any) -> Function:
     # Unlike `njit`, this does not compile a function again for each constant that it is called with.
-    return cast(Function, register_jitable(pipeline_class=HelperCompiler, no_rewrites=True, **options)(function))
+    return cast(Function, register_jitable(pipeline_class=_HelperCompiler, no_rewrites=True, **options)(function))
 
 
 def _forget_stale(dispatcher: Any) -> None:
