@@ -3,6 +3,7 @@
 import pandas as pd
 
 from workbench.core.display import escape
+from workbench.provenance.commands import DESIGN_FILE
 from workbench.search.designs import fields_of
 from workbench.search.files.export import table_file
 from workbench.views.report import report_html
@@ -27,7 +28,7 @@ class ExportPanel(parts.Panel):
         files = {
             title: [f"{name}.{suffix}" for name in names for suffix in _FORMATS] for title, names in tables.items()
         }
-        files = {"Everything": ["report.html"], "Hardware": [recipes.DESIGN_FILE], **files}
+        files = {"Everything": ["report.html"], "Hardware": [DESIGN_FILE], **files}
         rows = [
             f"<dt>{title}</dt><dd>{''.join(map(_BUTTON.format, names))}</dd>" for title, names in files.items() if names
         ]
@@ -58,7 +59,7 @@ class ExportPanel(parts.Panel):
 
     def _content(self, name: str) -> bytes:
         session = self.session
-        if name == recipes.DESIGN_FILE:
+        if name == DESIGN_FILE:
             return session.design.chip.to_yaml().encode()
         if name == "report.html":
             code = "\n\n".join(text for title, text in self._code().items() if "Python" in title)

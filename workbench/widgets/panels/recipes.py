@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import json
 import shlex
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,17 +16,14 @@ from workbench.hardware import preset_names
 from workbench.model import Model, load_model, zoo
 from workbench.model.dimensions import Dimensions
 from workbench.model.loading import load_several
+from workbench.provenance.commands import DESIGN_FILE, MODEL_FILE, command, located
 from workbench.search import Range, Study
 from workbench.search.designs import loaded_for
 from workbench.search.files.folder import DATA, HARDWARE
 from workbench.search.space import parse_values
-from workbench.storage.files import user_path
 from workbench.storage.shipped import shipped_folder
 from workbench.widgets.controls.knobs import as_text
 from workbench.widgets.state.design import Design, Evaluated
-
-DESIGN_FILE = "design.yaml"
-_MODEL_FILE = "model.onnx"
 
 
 @dataclass(frozen=True)
@@ -125,11 +122,11 @@ def sweep_python(plan: SweepPlan, trials: int, jobs: int) -> str:
 
 def sweep_command(plan: SweepPlan, trials: int, jobs: int) -> str:
     options, design = plan.keywords(), _stored_base(plan)
-    lists = {flag: options.pop(f"{flag}s", None) for flag in ("objective", "limit", "floor")}
+    goals = {name: options.pop(name, None) for name in ("objectives", "limits", "floors")}
     vary = {name: _tidy(text) for name, text in plan.space.items()}
     # A model that was saved is another file than the sweep's own, whose folder would refuse it.
     out = plan.out if isinstance(design.model_source, str) else plan.out.with_name(f"{plan.out.name}-again")
-    options = {"vary": vary, **lists, **options, **_sweep_options(out, trials, jobs)}
+    options = {"space": vary, **goals, **options, **_sweep_options(out, trials, jobs)}
     return _command("sweep", design, plan.more_models, options)
 
 
@@ -140,7 +137,7 @@ def sweep_papermill(plan: SweepPlan, trials: int, jobs: int) -> str | None:
     keywords = {name: value for name, value in plan.keywords().items() if usual.get(name) != value}
     if not isinstance(design.model_source, str) or keywords.keys() - {"objectives", "limits", "seed"}:
         return None
-    sources = [_located(source, zoo.names()) for source in (design.model_source, *plan.more_models)]
+    sources = [located(source, zoo.names()) for source in (design.model_source, *plan.more_models)]
     if design.weight_inputs is not None:
         return None
     if design.sizes and not all(model.source and model.source == load_model(model.name).source for model in models):
@@ -181,7 +178,7 @@ def _has(model: Model, name: str) -> bool:
 
 
 def _model_python(design: Design, source: str | Model, dims: Mapping[str, int]) -> str:
-    model = repr(_located(source, zoo.names())) if isinstance(source, str) else "model"
+    model = repr(located(source, zoo.names())) if isinstance(source, str) else "model"
     weights = None if source in zoo.names() else design.weight_inputs
     declared = {} if weights is None else {"weight_inputs": list(weights)}
     return _call("wb.load_model", model, **_given({"dims": dict(dims), "batch": design.batch}), **declared)
@@ -198,29 +195,16 @@ def _loading(design: Design, models: str) -> list[str]:
 
 def _command(name: str, design: Design, more_models: tuple[str, ...], options: Mapping[str, Any]) -> str:
     source = design.model_source
-    model = _located(source, zoo.names()) if isinstance(source, str) else _MODEL_FILE
-    words = ["workbench", name, model, *(_located(each, zoo.names()) for each in more_models)]
-    design_options = {"hw": _hardware(design), "set": _changes(design), "dim": design.dims, "batch": design.batch}
-    if design.weight_inputs is not None:
-        words += ["--weight-inputs", ",".join(design.weight_inputs) or "none"]
-    for flag, value in _given({**design_options, **options}).items():
-        if isinstance(value, Mapping):
-            value = [f"{key}={each}" for key, each in value.items()]
-        for each in value if isinstance(value, list) else [value]:
-            words += [f"--{flag}"] if each is True else [f"--{flag}", str(each)]
-    first = [f"save your model as {_MODEL_FILE}"] * (not isinstance(source, str))
+    models = [located(source, zoo.names()) if isinstance(source, str) else MODEL_FILE]
+    models += [located(each, zoo.names()) for each in more_models]
+    keywords = {"weight_inputs": design.weight_inputs, "hardware": _hardware(design), "changes": _changes(design)}
+    first = [f"save your model as {MODEL_FILE}"] * (not isinstance(source, str))
     first += [f"download {DESIGN_FILE}"] * (not design.hardware_source)
-    return shlex.join(words) + (f"  # {' and '.join(first)} first" if first else "")
-
-
-def _located(source: str, names: Collection[str]) -> str:
-    """A file's whole path, since a shell is seldom in the notebook's folder."""
-    path = user_path(source)
-    return source if source in names or not path.exists() else str(path.absolute())
+    return command(name, models, {**keywords, "dims": design.dims, "batch": design.batch, **options}, first)
 
 
 def _hardware(design: Design) -> str:
-    return _located(design.hardware_source, preset_names()) if design.hardware_source else DESIGN_FILE
+    return located(design.hardware_source, preset_names()) if design.hardware_source else DESIGN_FILE
 
 
 def _changes(design: Design) -> Mapping[str, Any]:
