@@ -200,7 +200,7 @@ def test_a_training_graph_is_a_training_step(chip):
 @pytest.mark.parametrize("option", OPTIONAL)
 def test_an_option_acts_or_is_refused(chip, option):
     data = {"input": np.ones((BATCH, 3, 6, 6), np.float32)}
-    value = {"mapping": "energy", "strategy": "search", "data": data}.get(option, True)
+    value = {"mapping": "energy", "strategy": "search", "data": data, "rate_samples_s": 1}.get(option, True)
     # A search has nothing to try on one device, so it is quick.
     small = chip.replace(devices_per_node=1) if hasattr(chip, "devices_per_node") else chip
     plain, result = wb.evaluate(network(), small), wb.evaluate(network(), small, **{option: value})
@@ -208,8 +208,10 @@ def test_an_option_acts_or_is_refused(chip, option):
         assert_has_no_figures(result, "unsupported")
         assert f"`{option}`" in result.metrics["reason"]
         return
-    assert_sound(result, small)
-    if option == "mapping":
+    assert_sound(plain if option == "rate_samples_s" else result, small)
+    if option == "rate_samples_s":
+        assert result.metrics["power_mw"] == approx(result.metrics["energy_pj"] / 1e9)
+    elif option == "mapping":
         assert result.metrics["energy_pj"] <= plain.metrics["energy_pj"]
     elif option == "strategy":
         assert result.strategy and result.metrics["latency_ms"] <= plain.metrics["latency_ms"]

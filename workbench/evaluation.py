@@ -99,9 +99,12 @@ def evaluate(
 
 
 def evaluate_with(model: Model, chip: Hardware, options: Options) -> Result:
+    from workbench.core.report import at_rate
+
     def run() -> Result:
         check_supported(chip, options)
-        return backend(chip).evaluate(model, chip, options)
+        result = backend(chip).evaluate(model, chip, options)
+        return at_rate(result, options.rate_samples_s, options.mode) if options.rate_samples_s else result
 
     return _outcome(run, model.name, chip, options)
 

@@ -55,6 +55,7 @@ class Facts:
     core_bytes: Sequence[int]  # the local memory that each uses, and 0 if it has no work
     cores_in_a_row: int
     fields: Mapping[str, Sequence[str]]  # that may relieve each resource
+    idle_mw: np.ndarray  # by component, between two batches
     area_mm2: np.ndarray | None = None  # by component
     period_ns: float | None = None
     has_leakage: bool = True
@@ -208,6 +209,9 @@ class _GenerationTables(Tables):
         self.energy_pj = np.array([cost.energy_pj for cost in self.costs])
         self._busy_ms = np.sum([*self.path_ns.values()], axis=0) / 1e6
         self._end_ms = self._busy_ms.cumsum()
+
+    def idle_mw(self) -> np.ndarray:
+        return self._facts.idle_mw
 
     def shares(self) -> Shares:
         """Layers share the area by their time."""

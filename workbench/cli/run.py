@@ -75,7 +75,7 @@ def run(
     meaning = "" if result.bands.empty else display.band_meaning(chip.kind)
     caveats = "".join(f"\n  - {caveat}" for caveat in chip.caveats())
     paragraphs = display.macro_sentence(chip), meaning, caveats and f"Caveats:{caveats}", str(report or "")
-    why = explanation.sentence(result.explain()), _path_text(result) if explain else ""
+    why = display.rate_sentence(result), explanation.sentence(result.explain()), _path_text(result) if explain else ""
     if not result.explain().empty:  # the sentence looks more closely than the column, and the two must not differ
         values["bottleneck"] = "{resource} in {layer}".format_map(explanation.by_resource(result.explain()).iloc[0])
     finish(values, as_json, *why, _components_text(result), *paragraphs, bands=display.known_errors(result))

@@ -26,7 +26,7 @@ from workbench.storage.files import user_path
 
 MODES = ("training", "latency", "throughput", "generation")
 FIDELITIES = ("estimate",)
-OPTIONS = ("strategy",)
+OPTIONS = ("strategy", "rate_samples_s")
 _NAMED = ("data", "search")
 _CALIBRATION_TOLERANCE = 0.15
 

@@ -64,6 +64,10 @@ class _ClusterTables(Tables):
             for index, time_s in task.shares if times else ():
                 self.times_s[task.activity, task.link, task.devices][index] += times * time_s
 
+    def idle_mw(self) -> np.ndarray:
+        chip = self.chip
+        return np.eye(len(_COMPONENTS))[-1] * chip.device_count * chip.device_power_w * 1e3 * chip.idle_power_fraction
+
     def shares(self) -> Shares:
         """Layers share the idle energy in proportion to their work."""
         chip, device_s = self.chip, np.zeros((len(self.layer_names), len(_COMPONENTS)))

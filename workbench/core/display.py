@@ -76,6 +76,18 @@ def setting(name: str, value: Any) -> str:
     return "none" if is_missing(value) else quantity(name, value)
 
 
+def rate(samples_s: float) -> str:
+    return f"{samples_s:,.10g} sample{'s' * (samples_s != 1)} a second"
+
+
+def rate_sentence(result: Any) -> str:
+    """What a result's rate means, or nothing if it has none."""
+    if not (samples_s := result._rate_samples_s):
+        return ""
+    share = quantity("utilization", samples_s / result.to_dict()["throughput_samples_s"])
+    return f"Energy, power and efficiency are at {rate(samples_s)}, {share} of the throughput, idle time included."
+
+
 def band(column: str, low: float, high: float) -> str:
     """Such as "0.52–2.3 mJ". A known error is itself worth no more than two digits."""
     symbol, size = unit(column, high)

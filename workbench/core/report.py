@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -9,12 +10,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from workbench.core.errors import InfeasibleError
 from workbench.core.result import TABLE_COLUMNS, Result, table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Columns = Mapping[str, Any]  # for each name an array, or one value for all rows
+_ROUNDING = 1e-9  # by which a rate that was worked out from the latency may exceed the hardware's own
+_ADVICE = {"latency": " in latency mode. Try throughput mode, in which samples may overlap"}
 
 
 def report(
@@ -55,7 +59,37 @@ def report(
         **columns,
     }
     builders = {name: getattr(tables, name) for name in TABLE_COLUMNS} if tables else {}
-    return Result(values, builders | ({"explanation": explain} if explain else {}))
+    result = Result(values, builders | ({"explanation": explain} if explain else {}))
+    result._source = tables
+    return result
+
+
+def at_rate(result: Result, rate_samples_s: float, mode: str) -> Result:
+    """Add the idle time of a rate to a result that no user has yet. Raises InfeasibleError above its throughput."""
+    values, tables, rate = result.to_dict(), result._source, float(rate_samples_s)
+    own = values["throughput_samples_s"]
+    if rate > own * (1 + _ROUNDING):
+        if result.status != "ok":  # a failed verification is the graver news
+            return result
+        raise InfeasibleError(_too_slow(rate, own) + _ADVICE.get(mode, ""), rate / own)
+    idle_share, idle_mw = max(1 - rate / own, 0.0), tables.idle_mw()
+    tables.idle_pj = idle_mw * idle_share * 1e9 / rate
+    running_pj = values["energy_pj"]
+    energy_pj = running_pj + tables.idle_pj.sum()
+    growth = energy_pj / running_pj if running_pj else 1.0
+    result._rate_samples_s = rate
+    return result._set(
+        energy_pj=energy_pj,
+        power_mw=values["power_mw"] * (rate / own) + idle_mw.sum() * idle_share,
+        tops_per_w=values["tops_per_w"] and values["tops_per_w"] / growth,
+        token_energy_pj=values["token_energy_pj"] and values["token_energy_pj"] * growth,
+    )
+
+
+def _too_slow(rate: float, own: float) -> str:
+    """With as many digits as tell the two apart."""
+    digits = next(count for count in range(4, 18) if f"{rate:.{count}g}" != f"{own:.{count}g}")
+    return f"needs {rate:,.12g} samples a second; the hardware reaches {float(f'{own:.{digits}g}'):,.12g}"
 
 
 class Shares(NamedTuple):
@@ -63,7 +97,15 @@ class Shares(NamedTuple):
 
     energy_pj: np.ndarray
     area_mm2: np.ndarray | None = None
-    static_pj: np.ndarray | None = None  # the part of `energy_pj` that is leakage
+    static_pj: np.ndarray | None = None  # the part of `energy_pj` that is leakage, or is spent idle at a rate
+
+    def with_idle(self, idle_pj: np.ndarray) -> Shares:
+        """`idle_pj` is by component. Layers share it as they share the leakage, or without any as the energy."""
+        leaks = self.static_pj is not None and self.static_pj.any()
+        weights = np.sum(self.static_pj if leaks else self.energy_pj, axis=1)
+        added_pj = np.outer(weights / (weights.sum() or 1), idle_pj)
+        static_pj = None if self.static_pj is None else self.static_pj + added_pj
+        return Shares(self.energy_pj + added_pj, self.area_mm2, static_pj)
 
 
 class Tables(ABC):
@@ -71,6 +113,11 @@ class Tables(ABC):
 
     layer_names: Sequence[str]
     component_names: Sequence[str]
+    idle_pj: np.ndarray | None = None  # by component, what waiting for the next sample adds at a rate
+
+    def idle_mw(self) -> np.ndarray:
+        """By component, while the hardware holds its weights and waits. Only `rate_samples_s` needs it."""
+        raise NotImplementedError
 
     @abstractmethod
     def shares(self) -> Shares: ...
@@ -103,6 +150,12 @@ class Tables(ABC):
             static_pj=static_pj.sum(axis=0),
         )
 
+    def totals(self) -> dict[str, tuple[float, float | None]]:
+        """The energy and area of `components`, without pandas."""
+        energy_pj, area_mm2 = (each.sum(axis=0).tolist() for each in self._shares[:2])
+        areas = (None if math.isnan(each) else each for each in area_mm2)
+        return dict(zip(self.component_names, zip(energy_pj, areas, strict=True), strict=True))
+
     def breakdown(self) -> pd.DataFrame:
         energy_pj, area_mm2, _ = self._shares
         layers, components = np.nonzero((energy_pj > 0) | (area_mm2 > 0))
@@ -127,7 +180,7 @@ class Tables(ABC):
 
     @cached_property
     def _shares(self) -> list[np.ndarray]:
-        shares = self.shares()
+        shares = self.shares() if self.idle_pj is None else self.shares().with_idle(self.idle_pj)
         return [np.full(shares.energy_pj.shape, np.nan) if each is None else each for each in shares]
 
     @cached_property

@@ -79,6 +79,8 @@ class Result:
     accuracy: Any = None  # the full simulation's `AccuracyReport`, where one was asked for
     strategy: Any = None  # the `Strategy` by which a cluster split the model
     _chip: Any = None  # the design's `Hardware`, for tables that show its fields
+    _source: Any = None  # the back end's `Tables`
+    _rate_samples_s: float | None = None  # at which energy and power are given, if not at the hardware's own
 
     def __init__(
         self,
@@ -100,6 +102,10 @@ class Result:
         self._values |= {name: value.item() if hasattr(value, "item") else value for name, value in values.items()}
         return self
 
+    def _parts(self) -> dict[str, tuple[float, float | None]]:
+        """Each component's `energy_pj` and `area_mm2`, as in `components` but cheap enough for every trial."""
+        return self._source.totals() if self._source else {}
+
     def __repr__(self) -> str:
         title, note, main = self._card()
         rows = [f"  {display.label(name):<20}{units.quantity(name, x)}" for name, x in main.items() if x is not None]
@@ -114,7 +120,8 @@ class Result:
         outcome = f"the bottleneck is {values['bottleneck']}" if values["bottleneck"] else self.status
         if self.status != "ok":
             outcome = f"{self.status}: {values['reason']}"
-        note = " · ".join(str(part) for part in (values["mode"], values["fidelity"], outcome) if part)
+        rate = self._rate_samples_s and f"energy and power at {display.rate(self._rate_samples_s)}"
+        note = " · ".join(str(part) for part in (values["mode"], values["fidelity"], rate, outcome) if part)
         shown = "latency_ms", *display.headline(values["mode"]), "max_error", "snr_db"
         return title, note, {name: values[name] for name in shown}
 

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 PROGRAM_MODES = ("latency", "throughput")
 MODES = (*PROGRAM_MODES, "generation")
 FIDELITIES = ("estimate", "simulate", "verify")
-OPTIONS = ("mapping", "snr", "accuracy", "data")
+OPTIONS = ("mapping", "snr", "accuracy", "data", "rate_samples_s")
 # Where a configuration file states no local memory, we compile for the first size, but other compilers' programs
 # may count on the second, which is pimsim-nn's default.
 _ASSUMED_LOCAL_BYTES, _PIMSIM_LOCAL_BYTES = 128 << 10, 1 << 20

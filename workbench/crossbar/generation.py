@@ -104,6 +104,7 @@ class CrossbarMachine:
             core_bytes=(self._local_bytes * is_used).ravel().tolist(),
             cores_in_a_row=chip.mesh_columns,
             fields=RELIEVING_FIELDS,
+            idle_mw=idle_mw(costs)[: len(names)],
             area_mm2=costs.area_mm2 and by_component(costs.area_mm2)[: len(names)],  # type: ignore[arg-type]
             period_ns=costs.period_ns,
             savings=partial(_savings, chip, self._paths),

@@ -26,8 +26,10 @@ def used_crossbars(groups: np.ndarray, costs: Costs) -> np.ndarray:
     return np.minimum(slots, costs.matrix.crossbar_count).astype(np.int64)
 
 
-def static_mw(measurement: Measurement, groups: np.ndarray, powered_cores: int, costs: Costs) -> np.ndarray:
-    """By component. Only pimsim-nn's rules leave out the cores beyond `powered_cores`."""
+def static_mw(
+    measurement: Measurement, groups: np.ndarray, powered_cores: int, costs: Costs, is_waiting: bool = False
+) -> np.ndarray:
+    """By component, in a run or between two. Only pimsim-nn's rules leave out the cores beyond `powered_cores`."""
     core_mw, chip_mw = by_component(costs.core_static_mw), by_component(costs.chip_static_mw)
     spare_mw = by_component(costs.chain.spare_static_mw if costs.chain else {})
     if not costs.gating:
@@ -39,10 +41,11 @@ def static_mw(measurement: Measurement, groups: np.ndarray, powered_cores: int, 
     awake = np.minimum(busy_ns / time_ns, 1)
     crossbar_share = used_crossbars(groups, costs)[: len(busy_ns), None] / costs.matrix.crossbar_count
     used = np.where(_IN_MACRO, crossbar_share, awake > 0)  # [core, component]
-    in_use = (used * (idle + awake * (1 - idle))).sum(axis=0)
+    waking = 0 if is_waiting else 1 - idle
+    in_use = (used * (idle + awake * waking)).sum(axis=0)
     cores = in_use + (costs.core_count - used.sum(axis=0)) * by_component(costs.gating.unused)
     port_share = min(measurement.global_busy_ns.sum() / time_ns, 1)
-    return cores * core_mw + (idle + port_share * (1 - idle)) * chip_mw + spare_mw
+    return cores * core_mw + (idle + port_share * waking) * chip_mw + spare_mw
 
 
 def idle_mw(costs: Costs) -> np.ndarray:

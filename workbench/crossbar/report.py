@@ -132,6 +132,11 @@ class _CrossbarTables(Tables):
         self.layer_names = usage.layer_names
         self.component_names = component_names(costs)
 
+    def idle_mw(self) -> np.ndarray:
+        usage = self._usage
+        waiting_mw = static_mw(self._measurement, usage.groups, _powered_cores(usage), self._costs, is_waiting=True)
+        return waiting_mw[: len(self.component_names)]
+
     def shares(self) -> Shares:
         """Layers share the area of the macros by the crossbars that they hold, and all else by busy time."""
         busy_ns, counts, area_mm2 = self._measurement.busy_ns.sum(axis=0), self._crossbar_counts(), None

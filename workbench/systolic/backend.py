@@ -16,7 +16,7 @@ from workbench.systolic.generation import SystolicMachine
 
 MODES = ("latency", "throughput", "training", "generation")
 FIDELITIES = ("estimate",)
-OPTIONS = ("mapping",)
+OPTIONS = ("mapping", "rate_samples_s")
 
 
 def evaluate(model: Model, chip: SystolicHardware, options: Options) -> Result:

@@ -42,6 +42,7 @@ class SystolicMachine:
             core_bytes=[used_bytes * (core < used_cores) for core in range(cores)],
             cores_in_a_row=default_shape(cores)[1],
             fields=first.relieving_fields,
+            idle_mw=np.min([run.idle_mw() for run in self._runs], axis=0),
             area_mm2=np.array([first.costs.area_mm2[name] for name in first.component_names]),
             period_ns=chip.clock_period_ns,
             columns={"peak_power_mw": first.costs.peak_power_mw, "used_global_memory_bytes": global_bytes},

@@ -45,6 +45,7 @@ class ClusterMachine:
             self._device_bytes.tolist(),
             layout.chip.devices_per_node,
             layout.fields,
+            layout.idle_pj_ns,
             has_leakage=False,
             columns={"peak_power_mw": layout.peak_power_mw},
         )

@@ -77,6 +77,9 @@ class _Pass(Tables):
     def _by_layer(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self._layers, values)
 
+    def idle_mw(self) -> np.ndarray:
+        return self.layout.idle_pj_ns
+
     def shares(self) -> Shares:
         return Shares(np.stack([*map(self._by_layer, self.energy_pj.T)], axis=1) / self._model.batch)
 

@@ -167,6 +167,17 @@ class Run(Timeline):
         rest = self.cycles - waiting
         return {"array": rest * on_array, "SIMD unit": rest * ~on_array, "global memory": waiting}
 
+    def idle_mw(self) -> np.ndarray:
+        """Without gating the clock runs on. With it all logic sleeps, and the SRAM retains the weights that stay."""
+        chip, costs, idle_mw = self.chip, self.costs, dict(self.costs.static_mw)
+        if chip.power_gating:
+            kept = self.plan.work["pinned_bits"].min() / (8 * chip._shared_memory_bytes)
+            shares = {"shared_memory": RETAINED_SRAM * kept + UNPOWERED_SRAM * (1 - kept)}
+            idle_mw = {name: mw * shares.get(name, GATED_LOGIC) for name, mw in idle_mw.items()}
+        else:
+            idle_mw["clock_tree"] = (chip.core_count * costs.core_clock_pj + costs.chip_clock_pj) / chip.clock_period_ns
+        return np.array([idle_mw[name] for name in PHYSICAL_COMPONENTS])
+
     def shares(self) -> Shares:
         """Layers share the chip by their time on it."""
         areas = [self.costs.area_mm2[name] for name in PHYSICAL_COMPONENTS]

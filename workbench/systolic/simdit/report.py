@@ -128,6 +128,9 @@ class TiledRun(Timeline):
             **{name: port * (busiest == index) for index, name in enumerate(loads)},
         }
 
+    def idle_mw(self) -> np.ndarray:
+        return np.array([self.costs.static_mw[name] * self.costs.idle_share[name] for name in COMPONENTS])
+
     def shares(self) -> Shares:
         """Layers share the chip by their time on it."""
         area_mm2 = np.outer(self.cycles / self.cycles.sum(), [self.costs.area_mm2[name] for name in COMPONENTS])
