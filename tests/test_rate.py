@@ -31,7 +31,8 @@ def test_columns_and_tables_at_a_rate(preset, mode, fidelity):
         return wb.evaluate(model_for(mode), chip, mode=mode, fidelity=fidelity, rate_samples_s=rate)
 
     chip = wb.load_hardware(preset, **SMALL[preset])
-    plain = run(None).to_dict()
+    flat_out = run(None)
+    plain = flat_out.to_dict()
     own = plain["throughput_samples_s"]
     assert repeatable(run(own).to_dict()) == repeatable(plain)
 
@@ -52,7 +53,7 @@ def test_columns_and_tables_at_a_rate(preset, mode, fidelity):
         low, value, high = result.bands.loc["energy_pj"]
         assert low < value == energy_pj < high
         # Three parts of waiting leak no more than three of running.
-        running, waiting = run(None).components, result.components
+        running, waiting = flat_out.components, result.components
         assert (waiting["static_pj"] <= 4.000001 * running["static_pj"]).all()
         assert waiting["dynamic_pj"].to_numpy() == approx(running["dynamic_pj"].to_numpy())
 

@@ -20,6 +20,7 @@ _PUBLIC = {
     "dump_stage": "evaluation",
     "simulate": "evaluation",
     "execute": "evaluation",
+    "sensitivity": "influence.ratios",
     "load_program": "crossbar.backend",
     "simdit_table": "systolic.export",
     "sweep": "search",

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from workbench import __version__
-from workbench.cli import analyze, catalogue, compile, export, lab, run, simulate, sweep, validate
+from workbench.cli import analyze, catalogue, compile, export, lab, run, sensitivity, simulate, sweep, validate
 from workbench.cli.output import note
 from workbench.core.errors import InputError, WorkbenchError
 
@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 for _command in (lab.lab, run.run, sweep.sweep, compile.compile, simulate.simulate, validate.validate, analyze.analyze):
     app.command()(_command)
+app.command()(sensitivity.sensitivity)
 app.command()(export.export)
 app.command("list")(catalogue.catalogue)
 

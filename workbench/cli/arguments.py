@@ -32,6 +32,10 @@ Mapping = Annotated[
     str | None,
     Option(metavar="AIM", help="What the compiler aims for: latency, throughput or energy. By default the mode's own."),
 ]
+Rate = Annotated[
+    float | None, Option(metavar="SAMPLES_S", help="Give power and energy at this rate, idle time included.")
+]
+Strategy = Annotated[str | None, Option(metavar="data|search|FILE", help="How a cluster splits the model.")]
 Seed = Annotated[int, Option(metavar="N", min=0, help="Seed of everything random.")]
 Data = Annotated[Path | None, Option(metavar="FILE.npz", help="Inputs, and labels if any, for snr_db and accuracy.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else, on standard output.")]

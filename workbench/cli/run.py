@@ -27,10 +27,8 @@ def run(
     mode: a.Mode = None,
     fidelity: a.Fidelity = "estimate",
     mapping: a.Mapping = None,
-    rate: Annotated[
-        float | None, Option(metavar="SAMPLES_S", help="Give power and energy at this rate, idle time included.")
-    ] = None,
-    strategy: Annotated[str | None, Option(metavar="data|search|FILE", help="How a cluster splits the model.")] = None,
+    rate: a.Rate = None,
+    strategy: a.Strategy = None,
     save_strategy: Annotated[Path | None, Option(metavar="FILE", help="Write it in FlexFlow's format.")] = None,
     simdit_csv: Annotated[
         Path | None, Option(metavar="FILE", help="Write a systolic chip's layers as SimDIT does.")

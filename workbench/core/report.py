@@ -101,8 +101,8 @@ class Shares(NamedTuple):
 
     def with_idle(self, idle_pj: np.ndarray) -> Shares:
         """`idle_pj` is by component. Layers share it as they share the leakage, or without any as the energy."""
-        leaks = self.static_pj is not None and self.static_pj.any()
-        weights = np.sum(self.static_pj if leaks else self.energy_pj, axis=1)
+        like = self.static_pj if self.static_pj is not None and self.static_pj.any() else self.energy_pj
+        weights = like.sum(axis=1)
         added_pj = np.outer(weights / (weights.sum() or 1), idle_pj)
         static_pj = None if self.static_pj is None else self.static_pj + added_pj
         return Shares(self.energy_pj + added_pj, self.area_mm2, static_pj)

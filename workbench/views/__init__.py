@@ -5,6 +5,7 @@ from workbench.views.cores import plot_memory, plot_mesh, plot_timeline
 from workbench.views.curves import plot_curve
 from workbench.views.layers import plot_components, plot_layers
 from workbench.views.report import write_report
+from workbench.views.sensitivity import plot_sensitivity
 from workbench.views.sweeps import plot_front, plot_heat_map, plot_importance, plot_parallel
 from workbench.views.training import plot_scaling, plot_step, plot_strategy
 from workbench.views.workload import plot_counts, plot_growth, plot_roofline
@@ -25,6 +26,7 @@ __all__ = [
     "plot_parallel",
     "plot_roofline",
     "plot_scaling",
+    "plot_sensitivity",
     "plot_step",
     "plot_strategy",
     "plot_timeline",

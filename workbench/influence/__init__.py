@@ -1,0 +1,1 @@
+"""Which fields matter to a design: each is doubled and halved in turn."""
