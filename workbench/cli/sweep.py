@@ -1,5 +1,6 @@
 """`workbench sweep`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,22 +8,33 @@ from typer import Argument, Option
 
 from workbench.cli import arguments as a
 from workbench.cli.output import note, only_ours_on_stdout, say, say_json
+from workbench.core.errors import InputError
 from workbench.core.units import counted
+from workbench.storage.files import save_as
 
-_VARY = "A hardware field, dimension, batch or mapping, with choices A,B,C or LOW:HIGH[:STEP][:log]. Repeats."
-_OBJECTIVE = "A result column to optimise, and :min or :max if need be. Repeats. By default speed, energy and area."
+_HW = "A preset or a hardware file. Repeats, and then NAME: before a field of --vary, --tie or --set picks one."
+_VARY = "A field, dimension, GLOB:weight_bits, batch or mapping, with choices A,B,C or LOW:HIGH[:STEP][:log]. Repeats."
+_OBJECTIVE = "A column to optimise, and :min or :max if need be. Repeats. By default speed, energy and area."
+_RATE = "Give power and energy at this many samples a second, idle time included. Repeats, for each model."
+_ROBUSTNESS = "Say how often each design stays on the front under the cost model's known error."
+_Repeated = list[str] | None
 
 
 def sweep(
     models: Annotated[list[str], Argument(metavar="MODEL", help="Zoo models or model files.")],
-    hw: a.Hw,
+    hw: Annotated[list[str], Option("--hw", metavar="HW", help=_HW)],
     vary: Annotated[list[str], Option(metavar="FIELD=VALUES", help=_VARY)],
     out: Annotated[Path, Option(metavar="DIR", help="The sweep's folder. The same command resumes it.")],
     objective: Annotated[list[str] | None, Option(metavar="COLUMN[:max]", help=_OBJECTIVE)] = None,
-    limit: Annotated[list[str] | None, Option(metavar="COLUMN=MAX", help="An upper limit. Repeats.")] = None,
-    floor: Annotated[list[str] | None, Option(metavar="COLUMN=MIN", help="A lower limit. Repeats.")] = None,
+    limit: Annotated[_Repeated, Option(metavar="[MODEL:]COLUMN=MAX", help="An upper limit. Repeats.")] = None,
+    floor: Annotated[_Repeated, Option(metavar="[MODEL:]COLUMN=MIN", help="A lower limit. Repeats.")] = None,
+    derive: Annotated[_Repeated, Option(metavar="NAME=FORMULA", help="A column of your own. Repeats.")] = None,
+    tie: Annotated[_Repeated, Option(metavar="FIELD=FORMULA", help="A field that follows others. Repeats.")] = None,
+    where: Annotated[_Repeated, Option(metavar="FORMULA", help="Try only points that meet it. Repeats.")] = None,
+    rate: Annotated[_Repeated, Option(metavar="[MODEL=]SAMPLES_S", help=_RATE)] = None,
+    layer_bits: Annotated[_Repeated, Option(metavar="GLOB:FIELD=BITS", help="Fixed widths of layers. Repeats.")] = None,
     trials: Annotated[int, Option(metavar="N", min=1, help="Trials in all, stored ones included.")] = 200,
-    sampler: Annotated[str, Option(metavar="NAME", help="nsga2, tpe, random or grid.")] = "nsga2",
+    sampler: Annotated[str | None, Option(metavar="NAME", help="nsga2, tpe, random or grid.")] = None,
     seed: a.Seed = 0,
     changes: a.Set = None,
     dims: a.Dim = None,
@@ -33,16 +45,22 @@ def sweep(
     mapping: a.Mapping = None,
     data: a.Data = None,
     refine: Annotated[str | None, Option(metavar="FIDELITY", help="Then simulate or verify the front.")] = None,
+    robustness: Annotated[bool, Option("--robustness", help=_ROBUSTNESS)] = False,
     jobs: Annotated[int, Option(metavar="N", min=1, help="Local worker processes.")] = 1,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask scheduler's workers.")] = None,
     time_limit: Annotated[float | None, Option(metavar="SECONDS", help="End a trial that takes longer.")] = None,
     as_json: a.Json = False,
 ) -> None:
     """Search a space of designs for the best trade-offs."""
-    from workbench.search.designs import check_not_varied, loaded_for
-    from workbench.search.study import Study, check_refinement
+    from workbench.hardware import load_hardware
+    from workbench.search.asking.bases import for_each, named_chips
+    from workbench.search.asking.scopes import by_chip
+    from workbench.search.designs import check_not_varied, dims_at, loaded_for
+    from workbench.search.files.export import table_file
+    from workbench.search.reading.summary import as_text
+    from workbench.search.study import Study, check_known_error, check_refinement
 
-    space = a.pairs("--vary", vary)
+    space, tied = a.pairs("--vary", vary), a.pairs("--tie", tie)
 
     def load(more: dict[str, int]) -> list[Any]:
         return a.models_from(
@@ -50,21 +68,34 @@ def sweep(
         )
 
     with only_ours_on_stdout():
-        chip = a.chip_from(hw, changes)
-        check_not_varied(chip, a.pairs("--dim", dims), space)
-        loaded = loaded_for(chip, space, load)
+        bases = named_chips(hw)
+        fixed = by_chip("--set", a.pairs("--set", changes), bases)
+        chips = [load_hardware(chip, **own) for chip, own in zip(bases.values(), fixed, strict=True)]
+        bases = named_chips(chips)
+        spaces, ties = for_each("the space", space, bases), for_each("`tied`", tied, bases)
+        varied_dims: dict[str, Any] = {}
+        for chip, own, followers in zip(chips, spaces, ties, strict=True):
+            check_not_varied(chip, a.pairs("--dim", dims), [*own, *followers])
+            varied_dims |= dims_at(chip, own)
+        loaded = loaded_for(chips[0], varied_dims, load)
         # The batch has any name in a file, and is not among a model's `dims`.
         sizes = (a.dimensions(dims) or {}).items()
         others = {name for model in loaded for name in model.dims}
         binds_batch = batch or any(name not in others and size == loaded[0].batch for name, size in sizes)
-        check_not_varied(chip, [*a.pairs("--set", changes), *["batch"] * bool(binds_batch)], space)
+        for chip, stated, own, followers in zip(chips, fixed, spaces, ties, strict=True):
+            check_not_varied(chip, [*stated, *["batch"] * bool(binds_batch)], [*own, *followers])
         study = Study(
             loaded,
-            chip,
+            chips,
             space,
             objectives=[name.strip() for names in objective for name in names.split(",")] if objective else None,
             limits=a.pairs("--limit", limit),
             floors=a.pairs("--floor", floor),
+            derived=a.pairs("--derive", derive),
+            tied=tied,
+            where=where,
+            rate_samples_s=_rates(rate),
+            layer_bits=a.pairs("--layer-bits", layer_bits),
             seed=seed,
             sampler=sampler,
             mode=mode,
@@ -75,6 +106,8 @@ def sweep(
         )
         if refine:
             check_refinement(study, refine)
+        if robustness:
+            check_known_error(study)
         try:
             study.run(trials, jobs=jobs, scheduler=scheduler, time_limit_s=time_limit)
             if refine:
@@ -83,10 +116,25 @@ def sweep(
             kept = counted(study.trial_count, "trial")
             note(f"Stopped, with {kept} kept in {out}. The same command goes on from there.")
             raise
+        sure = study.robustness(jobs=jobs) if robustness else None
+    files = [out / name for name in ("front.csv", "results.csv", "results.parquet")]
+    if sure is not None:
+        files.append(out / "robustness.csv")
+        save_as(files[-1], table_file(sure, files[-1]))
     if as_json:
-        tables = {"results": study.results, "front": study.front}
+        tables = {"results": study.results, "front": study.front} | ({} if sure is None else {"robustness": sure})
         summary = {"out": str(study.out), "trials": study.trial_count, "objectives": study.objectives}
         summary["directions"] = study.directions
         say_json(summary | {name: table.to_dict("records") for name, table in tables.items()})
     else:
-        say(f"{study}\n\nThe tables are {out / 'front.csv'}, {out / 'results.csv'} and {out / 'results.parquet'}.")
+        say(f"{as_text(study, sure)}\n\nThe tables are {', '.join(map(str, files[:-1]))} and {files[-1]}.")
+
+
+def _rates(given: list[str] | None) -> dict[Any, Any] | None:
+    """By model, with None for all."""
+    rates: dict[Any, str] = {}
+    for text in given or []:
+        *model, rate = (part.strip() for part in re.split("[=:](?=[^=:]*$)", text))
+        if rates.setdefault(model[0] if model else None, rate) != rate:
+            raise InputError(f"--rate is given twice{''.join(f' for {name}' for name in model)}.")
+    return rates or None

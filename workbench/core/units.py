@@ -21,7 +21,7 @@ _SCALES: dict[str, tuple[tuple[str, float], ...]] = {
     "_time_s": (("ms", 1e-3), ("s", 1)),
     "_db": (("dB", 1),),
     "tops_per_w": (("TOPS/W", 1),),
-    "utilization": (("%", 0.01),),
+    **dict.fromkeys(("utilization", "front_share", "within_limits_share", "top1_agreement"), (("%", 0.01),)),
     "_gb_s": (("GB/s", 1),),
     "_tflops": (("TFLOP/s", 1),),
     "_ns": (("ns", 1),),
@@ -100,4 +100,6 @@ def scaled_reason(reason: str) -> str:
 
 
 def unit_suffix(column: str) -> str:
-    return next((suffix for suffix in _SCALES if column.endswith(suffix)), "")
+    """Nothing for a user's own column in a compound unit, such as `cost_per_mm2` or `edp_pj_ms`."""
+    suffix = next((suffix for suffix in _SCALES if column.endswith(suffix)), "")
+    return "" if column.removesuffix(suffix).endswith(("_per", "_pj", "_ms", "_mw", "_mm2", "_s")) else suffix

@@ -1,4 +1,4 @@
-"""What the names of a space mean: hardware fields, the models' sizes and the compiler's mapping."""
+"""What the names of a space mean: hardware fields, the models' sizes, the widths of layers and the mapping."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from workbench.core.errors import InputError
+from workbench.core.layer_bits import checked_width
 from workbench.core.options import MAPPINGS, check_choice, check_count
 from workbench.search import sizes
 from workbench.search.space import Point, Space
@@ -30,12 +31,27 @@ def convert(chip: Hardware, name: str, value: Any, dimensions: Collection[str] =
         value = int(value) if isinstance(value, str) and value.strip().isdecimal() else value
         check_count("batch", value, 1)
         return value
+    check_name(chip, name, dimensions)
+    if is_width(name):
+        return checked_width(name.rpartition(":")[2].strip(), value)
     knobs = chip._knobs()
-    if name not in knobs:
+    return knobs[name].read(value) if name in knobs else sizes.checked(name, value)
+
+
+def check_name(chip: Hardware, name: str, dimensions: Collection[str]) -> None:
+    if not is_width(name) and name not in (knobs := chip._knobs()):
         what = f"field of {chip.kind} hardware{' or dimension' * bool(dimensions)}"
         check_choice(what, name, [*dimensions, *knobs, *NOT_HARDWARE])
-        return sizes.checked(name, value)
-    return knobs[name].read(value)
+
+
+def is_width(name: object) -> bool:
+    """Such as `layer1*:weight_bits`. A dimension that TensorFlow named may have a colon too, but before a number."""
+    _, colon, field = str(name).rpartition(":")
+    return bool(colon) and field.strip().isidentifier()
+
+
+def widths_at(point: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in point.items() if is_width(name)}
 
 
 def conflicts(chip: Hardware, fixed: Collection[str], varied: Collection[str]) -> dict[str, str]:
@@ -62,8 +78,8 @@ def chip_at(chip: Hardware, point: Point) -> Hardware:
 
 def dims_at(chip: Hardware, point: Mapping[str, Any]) -> dict[str, Any]:
     """What a point, or a space, says of the models' dimensions."""
-    knobs = chip._knobs()
-    return {name: value for name, value in point.items() if name not in knobs and name not in NOT_HARDWARE}
+    others = {*chip._knobs(), *NOT_HARDWARE, "hardware"}
+    return {name: value for name, value in point.items() if name not in others and not is_width(name)}
 
 
 def loaded_for(chip: Hardware, space: Any, load: Callable[[dict[str, int]], Loaded]) -> Loaded:

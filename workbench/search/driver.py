@@ -1,17 +1,34 @@
 """The loop between a sampler and its workers."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from workbench.search.files.ledger import Ledger
 from workbench.search.goals import Goals
-from workbench.search.job import Outcome
+from workbench.search.job import Job, Outcome
+from workbench.search.samplers import make_sampler
 from workbench.search.samplers.base import Sampler
+from workbench.search.samplers.turns import Turns, shares
+from workbench.search.setup import Setup
 from workbench.search.space import Point
 from workbench.search.workers import Workers
 
 _POLL_S = 0.1  # how soon a stop is noticed
 _LAG_PER_WORKER = 4
+
+
+def sampler_for(
+    setup: Setup, job: Job, where: Callable[[Point], Any] | None, trials: int, stored: Mapping[int, Point]
+) -> Sampler:
+    """For a sweep of `trials` in all. `where` is a function of the user's, which takes the place of formulas."""
+    samplers = {}
+    for base, share in zip(setup.bases, shares([base.axes.size for base in setup.bases], trials), strict=True):
+        own = [number for number, point in stored.items() if setup.base_of(point) is base]
+        count = len(own) if len(setup.bases) > 1 else max(own, default=-1) + 1
+        settings = setup.seed, job.bases[base.name].allow if base.where else where, len(setup.objectives), share, count
+        samplers[base.name] = make_sampler(setup.sampler, base.axes, *settings, job.foresee)
+    return Turns(samplers) if len(samplers) > 1 else next(iter(samplers.values()))
 
 
 def search(

@@ -2,105 +2,115 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from workbench import __version__, evaluation
+from workbench.core import layer_bits
 from workbench.core.display import not_warning_of
 from workbench.core.errors import InputError, UnsupportedError
-from workbench.core.options import MAPPINGS, Options, check_choice
+from workbench.core.options import MAPPINGS, Options, check_choice, check_positive
 from workbench.core.result import GENERATION_COLUMNS
 from workbench.search import designs
+from workbench.search.asking.bases import checked_bases, for_each, named_chips
+from workbench.search.asking.derived import checked_derived
+from workbench.search.asking.rules import Rules
+from workbench.search.asking.scopes import Chips, by_model, numbered
 from workbench.search.files.folder import Folder, forward_and_training
-from workbench.search.goals import Goals, Objectives, default_objectives
-from workbench.search.job import Job
+from workbench.search.goals import ACCURACY_COLUMNS, Goals, Objectives, default_objectives
+from workbench.search.job import Job, Load
 from workbench.search.samplers import SAMPLERS
-from workbench.search.setup import ModelEntry, Setup, data_digest, where_digest
+from workbench.search.setup import Base, ModelEntry, Setup, data_digest, where_digest
 from workbench.search.sizes import dimensions_of
-from workbench.search.space import Point, Space
+from workbench.search.space import Point
 from workbench.storage.arrays import load_arrays
+from workbench.storage.keys import as_number
 
 if TYPE_CHECKING:
     from workbench.hardware import Hardware
     from workbench.model import Model
 
 
+class Question(NamedTuple):
+    """The arguments of `Study` that say what is asked, as they were given."""
+
+    models: Any
+    hardware: Any
+    space: Any
+    objectives: Objectives | None
+    limits: Any
+    floors: Any
+    derived: Any
+    tied: Any
+    rate_samples_s: Any
+    layer_bits: Any
+    mode: str | None
+    fidelity: str
+    mapping: str | None
+    seed: int
+    data: Any
+
+
 def prepare(
-    models: Any,
-    hardware: Any,
-    values: Mapping[str, Any],
-    objectives: Objectives | None,
-    limits: Mapping[str, Any] | None,
-    floors: Mapping[str, Any] | None,
-    where: Callable[[Point], bool] | None,
-    sampler: str,
-    settings: dict[str, Any],
+    asked: Question, sampler: str, where: Sequence[Any], function: Callable[[Point], bool] | None
 ) -> tuple[Setup, Job]:
-    """`settings` are fields of `Options`."""
-    chip = evaluation.as_hardware(hardware)
-    sources = models if isinstance(models, list | tuple) else [models]
-    loaded = tuple(designs.loaded_for(chip, values, partial(_load, source)) for source in sources)
-    asks_for_sizes = isinstance(values, Mapping) and designs.dims_at(chip, values)
-    dimensions = {name: None for model in loaded for name in dimensions_of(model)} if asks_for_sizes else {}
-    space = Space.checked(values, partial(designs.convert, chip, dimensions=dimensions))
-    designs.check_not_varied(chip, ["mapping"] * (settings["mapping"] is not None), space.axes)
-    designs.check_independent(chip, space.axes)
+    """`where` is formulas, and `function` a condition in Python."""
+    chips = named_chips(asked.hardware)
+    spaces, ties = for_each("the space", asked.space, chips), for_each("`tied`", _or_empty(asked.tied), chips)
+    models, dimensions = _models(asked.models, chips, spaces, ties)
+    bases = checked_bases(chips, spaces, ties, where, dimensions)
     check_choice("sampler", sampler, SAMPLERS)
-    if sampler == "grid" and space.size is None:
+    if sampler == "grid" and any(base.axes.size is None for base in bases):
         raise InputError("The grid sampler needs a step for every range of real numbers.")
-    if settings["mode"] is None:
-        settings["mode"] = evaluation.default_mode(chip, *loaded)
-    options = Options(**settings)
-    goals = Goals.checked(default_objectives(chip, options.mode) if objectives is None else objectives, limits, floors)
-    if options.mode != "generation" and (asked := [name for name in goals.columns if name in GENERATION_COLUMNS]):
-        raise InputError(f"{asked[0]} is measured only in generation mode, for which every model must be a decoder.")
-    if "area_mm2" in goals.columns and not chip.has_area:
-        raise InputError(f"{chip.name} gives no areas, so area_mm2 cannot be an objective or a limit.")
-    if "max_error" in goals.columns and options.fidelity != "verify":
-        raise InputError("max_error is measured only at the fidelity `verify`.")
-    job = _job(loaded, chip, options, goals)
-    check_runnable(chip, replace(job.options, mapping=MAPPINGS[0]) if "mapping" in space.axes else job.options)
-    if options.data is not None:
-        for model in loaded:  # data that does not suit a model is bad input, and not an error row in every trial
-            with not_warning_of(chip.caveats()):
-                job.evaluate(model, chip, replace(job.options, fidelity="estimate"))
+    mode = _default_mode(chips, models) if asked.mode is None else asked.mode
+    options = Options(mode, asked.fidelity, asked.mapping, asked.seed, data=asked.data)
+    entries = _describe(models)
+    names, moved = [entry["name"] for entry in entries], [name for x in bases for name in (*x.space, *x.tied)]
+    derived = checked_derived(_or_empty(asked.derived), chips, moved, models, has_rate=asked.rate_samples_s is not None)
+    usual = min((default_objectives(chip, mode) for chip in chips.values()), key=len)
+    objectives = usual if asked.objectives is None else asked.objectives
+    goals = Goals.checked(objectives, asked.limits, asked.floors, names, derived)
+    _check_measured(goals, chips, options)
     setup = Setup(
         workbench_version=__version__,
         cost_model_version=evaluation.COST_MODEL_VERSION,
-        models=_describe(loaded),
-        hardware_name=chip.name,
-        hardware=designs.fields_of(chip),
-        hardware_digest=designs.digest(chip),
-        space=space.to_json(),
+        models=entries,
+        bases=bases,
+        derived={name: formula.text for name, formula in derived.items()},
         objectives=dict(goals.objectives),
         limits=dict(goals.limits),
         floors=dict(goals.floors),
+        rate_samples_s=_rates(asked.rate_samples_s, names),
+        layer_bits=layer_bits.checked(_or_empty(asked.layer_bits)),
         mode=options.mode,
         fidelity=options.fidelity,
         mapping=options.mapping,
         sampler=sampler,
         seed=int(options.seed),
-        where=where_digest(where, space) if where else None,
-        data=data_digest(job.options.data) if isinstance(job.options.data, Mapping) else None,
+        where=where_digest(function, bases) if function else None,
+        data=None,
     )
-    return setup, job
+    job = _job(setup, models, chips.values(), None if asked.data is None else load_arrays(asked.data))
+    for base in bases:
+        _check_base(job, base)
+    return replace(setup, data=data_digest(job.options.data) if isinstance(job.options.data, Mapping) else None), job
 
 
-def reopen(folder: Folder, setup: Setup) -> Job:
-    """The job of a stored sweep, if this release still gives the same numbers for it."""
+def reopen(folder: Folder, setup: Setup, mixes_rows: bool = True) -> Job:
+    """The job of a stored sweep. If it `mixes_rows` with the stored ones, this release must give the same numbers."""
     from workbench.model import load_model
 
-    chip = folder.hardware(setup)
-    models = tuple(load_model(**folder.model_arguments(setup, index)) for index in range(len(setup.models)))
+    chips = [folder.hardware(setup, index) for index in range(len(setup.bases))]
+    models = [load_model(**folder.model_arguments(setup, index)) for index in range(len(setup.models))]
     # A zoo model is built anew, and may have changed. The folder has checked its own copy of any other.
     described: list[ModelEntry] = [
         old | {"digest": new.digest} if old["source"] else old for old, new in zip(setup.models, models, strict=True)
     ]
-    folder.adopt(replace(setup, cost_model_version=evaluation.COST_MODEL_VERSION, models=described), chip)
-    options = Options(setup.mode, setup.fidelity, setup.mapping, setup.seed, data=folder.data(setup))
-    return _job(models, chip, options, setup.goals)
+    if mixes_rows:
+        folder.adopt(replace(setup, cost_model_version=evaluation.COST_MODEL_VERSION, models=described), chips)
+    return _job(setup, models, chips, folder.data(setup))
 
 
 def check_runnable(chip: Hardware, options: Options) -> None:
@@ -110,32 +120,108 @@ def check_runnable(chip: Hardware, options: Options) -> None:
         raise InputError(str(error)) from None
 
 
+def _models(
+    given: Any, chips: Chips, spaces: Sequence[Mapping[str, Any]], ties: Sequence[Mapping[str, Any]]
+) -> tuple[list[Model], list[str]]:
+    """The models, and their dimensions if any may vary."""
+    sized: dict[str, Any] = {}
+    tied: dict[str, Any] = {}
+    for base, space, followers in zip(chips.values(), spaces, ties, strict=True):
+        sized |= designs.dims_at(base, space)
+        tied |= designs.dims_at(base, followers)
+    sources, chip = given if isinstance(given, list | tuple) else [given], next(iter(chips.values()))
+    models = [designs.loaded_for(chip, sized, partial(_load, source)) for source in sources]
+    if not models:
+        raise InputError("A sweep needs at least one model.")
+    return models, list({name: None for model in models for name in dimensions_of(model)} if sized or tied else {})
+
+
+def _or_empty(given: Any) -> Any:
+    return {} if given is None else given
+
+
 def _load(source: Any, dims: Mapping[str, int]) -> Model:
     from workbench.model.loading import load_one_of_many
 
     return load_one_of_many(source, dims=dims) if dims else evaluation.as_model(source)
 
 
-def _job(models: tuple[Model, ...], chip: Hardware, options: Options, goals: Goals) -> Job:
-    # Arrays, not a path: workers may have no shared disk.
-    data = None if options.data is None else load_arrays(options.data)
-    options = replace(options, snr="snr_db" in goals.columns or data is not None, data=data)
-    return Job(models, chip, options, evaluation.evaluate_with, evaluation.COST_MODEL_VERSION)
+def _default_mode(chips: Chips, models: Sequence[Model]) -> str:
+    modes = {evaluation.default_mode(chip, *models): name for name, chip in chips.items()}
+    if len(modes) > 1:
+        raise InputError(f"Give a mode: it is {' and '.join(f'{mode} on {name}' for mode, name in modes.items())}.")
+    return next(iter(modes))
 
 
-def _describe(models: tuple[Model, ...]) -> list[ModelEntry]:
-    if not models:
-        raise InputError("A sweep needs at least one model.")
-    described: dict[str, ModelEntry] = {}
-    for model in models:
-        name, copies = model.name, 1
-        while name in described:  # as for two files called model.onnx
-            if described[name]["digest"] == model.digest:
-                raise InputError(f"The model {model.name} is given twice.")
-            copies += 1
-            name = f"{model.name} ({copies})"
+def _rates(given: Any, models: Sequence[str]) -> float | dict[str, float] | None:
+    entries = list(given.items()) if isinstance(given, Mapping) else [(None, given)] * (given is not None)
+    for _, rate in entries:
+        is_number = isinstance(rate, str) and as_number(rate) == as_number(rate)
+        check_positive("The rate, rate_samples_s,", float(rate) if is_number else rate, "samples a second")
+    return by_model("rate", [(model, float(rate)) for model, rate in entries], models) or None
+
+
+def _check_measured(goals: Goals, chips: Chips, options: Options) -> None:
+    if options.mode != "generation" and (asked := [name for name in goals.measured if name in GENERATION_COLUMNS]):
+        raise InputError(f"{asked[0]} is measured only in generation mode, for which every model must be a decoder.")
+    for name, chip in chips.items():
+        if "area_mm2" in goals.measured and not chip.has_area:
+            raise InputError(f"{name} gives no areas, so area_mm2 cannot be an objective or a limit.")
+    if "max_error" in goals.measured and options.fidelity != "verify":
+        raise InputError("max_error is measured only at the fidelity `verify`.")
+    if "accuracy" in goals.measured and options.data is None:
+        raise InputError("accuracy needs `data` with labels. Without labels there are top1_agreement and snr_db.")
+
+
+def _check_base(job: Job, base: Base) -> None:
+    """What every trial on this chip would fail on is bad input, and not a table of errors."""
+    chip, moved, fixed = job.chips[base.name], [*base.space, *base.tied], job.options.layer_bits or {}
+    widths = [f"{glob}:{field}" for glob, bits in fixed.items() for field in bits]
+    designs.check_not_varied(chip, ["mapping"] * (job.options.mapping is not None) + widths, moved)
+    some = {"mapping": MAPPINGS[0]} if "mapping" in moved else {}
+    for load in job.loads:
+        check_runnable(chip, job.options_for(load, some | dict.fromkeys(filter(designs.is_width, moved), 1)))
+        if job.options.data is not None:
+            with not_warning_of(chip.caveats()):
+                job.evaluate(load.model, chip, replace(job.options, fidelity="estimate", layer_bits=None))
+
+
+def _job(setup: Setup, models: Sequence[Model], chips: Collection[Hardware], data: Any) -> Job:
+    """`data` is arrays, not a path: workers may have no shared disk."""
+    goals, rates = setup.goals, setup.rate_samples_s
+    options = Options(setup.mode, setup.fidelity, setup.mapping, setup.seed, data=data)
+    options = replace(
+        options,
+        snr="snr_db" in goals.measured or data is not None,
+        accuracy=any(name in goals.measured for name in ACCURACY_COLUMNS),
+        layer_bits=setup.layer_bits or None,
+    )
+    loads = tuple(
+        Load(model, rates.get(name) if isinstance(rates, dict) else rates, globs)
+        for model, name, globs in zip(models, goals.models, _matching_globs(setup, models), strict=True)
+    )
+    bases = {x.name: Rules(chip, x.space, x.tied, x.where) for x, chip in zip(setup.bases, chips, strict=True)}
+    return Job(loads, bases, options, goals, evaluation.evaluate_with, evaluation.COST_MODEL_VERSION)
+
+
+def _matching_globs(setup: Setup, models: Sequence[Model]) -> list[set[str]]:
+    """For each model. Every glob must match a layer of one."""
+    moved = layer_bits.checked(dict.fromkeys(filter(designs.is_width, (*setup.varied, *setup.tied)), 1))
+    globs = {glob.lstrip("/") for glob in (*setup.layer_bits, *moved)}
+    layers = [evaluation.layer_names(model) if globs else [] for model in models]
+    matching = [{glob for glob in globs if any(layer_bits.matches(glob, x) for x in names)} for names in layers]
+    for glob in sorted(globs.difference(*matching)):
+        raise InputError(f"{glob!r} matches no layer of {', '.join(setup.goals.models)}.")
+    return matching
+
+
+def _describe(models: Sequence[Model]) -> list[ModelEntry]:
+    entries: list[ModelEntry] = []
+    for index, (model, name) in enumerate(zip(models, numbered(model.name for model in models), strict=True)):
+        if any((other.name, other.digest) == (model.name, model.digest) for other in models[:index]):
+            raise InputError(f"The model {model.name} is given twice.")
         forward, training = forward_and_training(model)
-        described[name] = ModelEntry(
-            name=name, digest=model.digest, source=forward.source, training=training, file_digest=None
+        entries.append(
+            ModelEntry(name=name, digest=model.digest, source=forward.source, training=training, file_digest=None)
         )
-    return list(described.values())
+    return entries

@@ -7,25 +7,27 @@ import inspect
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from workbench import evaluation
 from workbench.core import units
 from workbench.core.errors import InputError, WorkbenchWarning
 from workbench.core.options import FIDELITIES, Options, check_choice, check_count, check_switch
 from workbench.search import driver
+from workbench.search.asking.rules import Rules
 from workbench.search.designs import chip_at
 from workbench.search.files.export import table_file
-from workbench.search.files.folder import TABLES, Folder
+from workbench.search.files.folder import SETUP, TABLES, Folder
 from workbench.search.files.ledger import Ledger, Trials
 from workbench.search.goals import Objectives, Row
 from workbench.search.job import Job, Outcome
-from workbench.search.prepare import check_runnable, prepare, reopen
-from workbench.search.reading import summary, tables
+from workbench.search.prepare import Question, check_runnable, prepare, reopen
+from workbench.search.reading import robustness, summary, tables
 from workbench.search.reading.findings import Findings
-from workbench.search.samplers import make_sampler
+from workbench.search.samplers import DEFAULT_SAMPLER
 from workbench.search.setup import Setup, checked_where
 from workbench.search.space import Point
 from workbench.search.workers import Staffing, Workers, open_workers
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
     from workbench.hardware import Hardware
 
 MAX_ROWS = 200_000  # trials times models
+_QUICK_TRIALS = 2000
 
 
 class Study(Findings):
@@ -46,14 +49,20 @@ class Study(Findings):
 
     Args:
         models: a model, anything that `load_model` takes, or a list of them.
-        hardware: the base design, or anything that `load_hardware` takes.
-        space: for each hardware field, dimension, `batch` or `mapping` that varies, its choices or a `Range`.
-        objectives: result columns, or a dict that gives each a direction, `min` or `max`. By default latency, energy
-            and, where the hardware has one, area. In generation, the first two are those of tokens.
-        limits: the most that a column may be, for every model, in a design of the front.
+        hardware: the base design, anything that `load_hardware` takes, or a list of them, of any kinds.
+        space: for each hardware field, dimension, `GLOB:weight_bits`, `batch` or `mapping` that varies, its choices or
+            a `Range`. Among several bases, what stands under a base's name is its alone.
+        objectives: result or derived columns, or a dict that gives each a direction, `min` or `max`. By default
+            latency, energy and, where the hardware has one, area. In generation, the first two are those of tokens.
+        limits: the most that a column may be in a design of the front: a number for every model, or a dict by model.
         floors: the least, likewise.
-        where: a function of the point, a dict of the varied values. Points for which it is false are never tried.
-        sampler: `nsga2`, `tpe`, `random` or `grid`.
+        derived: columns of your own, each a formula of result columns and fields.
+        tied: fields that follow others, each with its formula.
+        where: a formula, or a list of them, that a point must meet to be tried. It may also be a function of the
+            point, a dict of the varied values, but a folder cannot store that.
+        rate_samples_s: the rate at which power and energy are taken: a number for every model, or a dict by model.
+        layer_bits: fixed widths for single layers, as for `evaluate`.
+        sampler: one of `SAMPLERS`. By default the first, or that of the sweep that is resumed.
         data: inputs for `snr_db`, as for `evaluate`.
         out: a folder that keeps every finished trial. Without one, nothing is written.
     """
@@ -62,25 +71,32 @@ class Study(Findings):
         self,
         models: Any,
         hardware: Any,
-        space: Mapping[str, Any],
+        space: Mapping[str, Any] | Sequence[Mapping[str, Any]],
         *,
         objectives: Objectives | None = None,
         limits: Mapping[str, Any] | None = None,
         floors: Mapping[str, Any] | None = None,
-        where: Callable[[Point], Any] | None = None,
+        derived: Mapping[str, str] | None = None,
+        tied: Mapping[str, Any] | Sequence[Mapping[str, str]] | None = None,
+        where: str | Sequence[str] | Callable[[Point], Any] | None = None,
+        rate_samples_s: float | Mapping[str, float] | None = None,
+        layer_bits: Mapping[str, Any] | None = None,
         seed: int = 0,
-        sampler: str = "nsga2",
+        sampler: str | None = None,
         mode: str | None = None,
         fidelity: str = "estimate",
         mapping: str | None = None,
         data: str | os.PathLike[str] | Mapping[str, Any] | None = None,
         out: str | os.PathLike[str] | None = None,
     ) -> None:
+        given = locals()
         folder = None if out is None else Folder(user_path(out, "out"))
-        where = None if where is None else checked_where(where)
-        settings = {"mode": mode, "fidelity": fidelity, "mapping": mapping, "seed": seed, "data": data}
-        setup, job = prepare(models, hardware, space, objectives, limits, floors, where, sampler, settings)
-        self._open(folder.adopt(setup, job.chip) if folder else setup, folder, job, where)
+        if sampler is None:
+            sampler = folder.setup().sampler if folder and (folder.path / SETUP).exists() else DEFAULT_SAMPLER
+        function = checked_where(where) if callable(where) else None
+        formulas = [] if where is None or function else where if isinstance(where, list | tuple) else [where]
+        setup, job = prepare(Question(*(given[name] for name in Question._fields)), sampler, formulas, function)
+        self._open(folder.adopt(setup, job.chips.values()) if folder else setup, folder, job, function)
 
     def _open(self, setup: Setup, folder: Folder | None, job: Job | None, where: Callable[[Point], Any] | None) -> None:
         super().__init__(setup, folder.trials(setup) if folder else Trials())
@@ -89,11 +105,13 @@ class Study(Findings):
         self._where = where
         self._stop = threading.Event()
         self._busy = threading.Lock()
+        self._repriced: dict[int, Outcome] = {}  # trials stored without breakdowns, with those added
+        self._last_robustness: tuple[tuple[int, ...], pd.DataFrame] | None = None
         self.out: Path | None = folder.path if folder else None
 
     def __repr__(self) -> str:
         trials = units.counted(self.trial_count, "trial")
-        return f"<Study of {', '.join(self.models)} on {self._setup.hardware_name}: {trials}>"
+        return f"<Study of {summary.subject(self)}: {trials}>"
 
     def __str__(self) -> str:
         return summary.as_text(self)
@@ -103,15 +121,82 @@ class Study(Findings):
 
     @property
     def hardware(self) -> Hardware:
-        """The base design."""
+        """The base design, or the first of several."""
+        return next(iter(self.bases.values()))
+
+    @property
+    def bases(self) -> dict[str, Hardware]:
+        """The base designs, by their names in the column `hardware`."""
         if self._job:
-            return self._job.chip
+            return self._job.chips
         assert self._folder
-        return self._folder.hardware(self._setup)
+        return {base.name: self._folder.hardware(self._setup, index) for index, base in enumerate(self._setup.bases)}
 
     def design(self, trial: Any) -> Hardware:
         """The hardware of a trial, given as for `point`."""
-        return chip_at(self.hardware, self.point(trial))
+        name, values = self._values(trial)
+        return chip_at(self.bases[name], values).replace(**({"name": name} if "hardware" in values else {}))
+
+    def _values(self, trial: Any) -> tuple[str, Point]:
+        """The name of a trial's base, and its varied and tied values."""
+        base = self._setup.base_of(point := self.point(trial))
+        return base.name, Rules(self.bases[base.name], base.space, base.tied, ()).completed(point)
+
+    def robustness(
+        self, draws: int = robustness.DRAWS, *, seed: int = 0, jobs: int = 1, progress: bool = True
+    ) -> pd.DataFrame:
+        """How each trial fares when all are priced again under `draws` draws of the component models' known error.
+
+        The columns are `trial`, `front_share`, `within_limits_share`, `on_front` and `twin`: for a design of the
+        front, the nearest trial that cannot be told from it. Trials that were stored without breakdowns are first
+        evaluated again, by `jobs` processes.
+        """
+        check_count("draws", draws, 1)
+        check_count("seed", seed, 0)
+        check_switch("progress", progress)
+        if draws > robustness.MAX_DRAWS:
+            raise InputError(f"draws is at most {robustness.MAX_DRAWS:,}, not {draws:,}.")
+        outcomes = self._outcomes()
+        key = len(outcomes), draws, seed
+        if self._last_robustness is None or self._last_robustness[0] != key:
+            if not all(outcome.spreads for outcome in self._priced(outcomes).values()):
+                check_known_error(self)
+            bare = {number: outcome for number, outcome in self._priced(outcomes).items() if outcome.parts is None}
+            self._add_breakdowns(bare, Staffing(jobs, None, None, None), progress)
+            front = self._front_trials(outcomes)
+            table = robustness.robustness(self._setup.goals, outcomes | self._repriced, front, draws, seed)
+            self._last_robustness = key, table
+        return self._last_robustness[1].copy()
+
+    def _robustness_at_hand(self) -> pd.DataFrame | None:
+        """The last that was asked for, if no trial has come since. Or else the usual one, if it takes only a moment."""
+        outcomes = self._outcomes()
+        if self._last_robustness and self._last_robustness[0][0] == len(outcomes):
+            return self._last_robustness[1]
+        priced = self._priced(outcomes).values()
+        is_quick = 0 < len(priced) <= _QUICK_TRIALS and all(x.spreads and x.parts and all(x.parts) for x in priced)
+        return self.robustness() if is_quick else None
+
+    def _priced(self, outcomes: dict[int, Outcome]) -> dict[int, Outcome]:
+        """The trials that have all that the goals ask."""
+        return {number: x for number, x in (outcomes | self._repriced).items() if self._setup.goals.values(x.rows)}
+
+    def _add_breakdowns(self, outcomes: Mapping[int, Outcome], staffing: Staffing, progress: bool) -> None:
+        """Their rows stay as stored, and only the components' shares are new. Nothing is written."""
+        if not outcomes:
+            return
+        assert self._folder
+        job = self._job or reopen(self._folder, self._setup, mixes_rows=False)
+        job = replace(job, options=replace(job.options, fidelity="estimate", snr=False, accuracy=False, data=None))
+        points, found = {number: outcome.point for number, outcome in outcomes.items()}, {}
+        with open_workers(job, staffing, False) as workers, _bar("Breakdowns", 0, len(points), progress) as bar:
+            for number, again in driver.evaluate_all(points, workers, threading.Event()):
+                found[number] = replace(outcomes[number], parts=again.parts or [], spreads=again.spreads)
+                bar.update()
+        self._repriced |= found
+        lost = sum(not outcome.parts for outcome in found.values())
+        if lost or self._setup.cost_model_version != evaluation.COST_MODEL_VERSION:
+            warnings.warn(summary.older_prices(lost), WorkbenchWarning, stacklevel=3)
 
     def _model_arguments(self, name: str) -> dict[str, Any]:
         """The keywords with which `load_model` gives one of the sweep's models."""
@@ -167,16 +252,15 @@ class Study(Findings):
             done = sum(number < total for number in ledger.trials.outcomes)
             if done < total:
                 ledger.trials.total = total
-                stored = max(ledger.trials.points, default=-1) + 1
-                aims = len(self.objectives)
-                sampler = make_sampler(setup.sampler, setup.axes, setup.seed, self._where, aims, trials, stored)
+                assert self._job
+                sampler = driver.sampler_for(setup, self._job, self._where, trials, ledger.trials.points)
                 with _bar("Sweep", done, total, progress) as bar:
                     for number in driver.search(sampler, setup.goals, ledger, workers, total, self._stop):
                         self._announce(self.fidelity, number, ledger.trials.outcomes[number], bar, on_row)
                     if not self._stop.is_set():
                         bar.total = bar.n  # `where` may have left fewer points
         troubles = [] if self._stop.is_set() else summary.troubles(self)
-        doubts = *summary.outside_tables(self, self.hardware), *summary.unlike_interfaces(self, self.hardware)
+        doubts = *summary.outside_tables(self, self.bases), *summary.unlike_interfaces(self, self.bases)
         for message in *troubles, *doubts:
             warnings.warn(message, WorkbenchWarning, stacklevel=3)
 
@@ -192,10 +276,11 @@ class Study(Findings):
         on_row: Callable[[Row], Any] | None = None,
     ) -> pd.DataFrame:
         """Evaluate the front again at a higher fidelity, and return its rows of `refined`. The rest is as for `run`."""
-        check_refinement(self, fidelity)
+        able = check_refinement(self, fidelity)
         _check_reporting(progress, on_row)
         with self._session(fidelity, Staffing(jobs, client, scheduler, time_limit_s)) as (ledger, workers):
             front = self._front_trials(ledger.trials.outcomes)
+            front = [number for number in front if self._setup.base_of(ledger.trials.points[number]).name in able]
             points = {number: self.point(number) for number in front if (fidelity, number) not in ledger.trials.refined}
             with _bar(fidelity.capitalize(), len(front) - len(points), len(front), progress and bool(points)) as bar:
                 for number, outcome in driver.evaluate_all(points, workers, self._stop):
@@ -242,15 +327,19 @@ class Study(Findings):
 def sweep(
     models: Any,
     hardware: Any,
-    space: Mapping[str, Any],
+    space: Mapping[str, Any] | Sequence[Mapping[str, Any]],
     *,
     objectives: Objectives | None = None,
     limits: Mapping[str, Any] | None = None,
     floors: Mapping[str, Any] | None = None,
-    where: Callable[[Point], Any] | None = None,
+    derived: Mapping[str, str] | None = None,
+    tied: Mapping[str, Any] | Sequence[Mapping[str, str]] | None = None,
+    where: str | Sequence[str] | Callable[[Point], Any] | None = None,
+    rate_samples_s: float | Mapping[str, float] | None = None,
+    layer_bits: Mapping[str, Any] | None = None,
     trials: int = 200,
     seed: int = 0,
-    sampler: str = "nsga2",
+    sampler: str | None = None,
     mode: str | None = None,
     fidelity: str = "estimate",
     mapping: str | None = None,
@@ -280,11 +369,20 @@ def load_sweep(folder: str | os.PathLike[str]) -> Study:
     return study
 
 
-def check_refinement(study: Study, fidelity: str) -> None:
+def check_refinement(study: Study, fidelity: str) -> list[str]:
+    """The bases that have this fidelity, of which there must be one."""
     check_choice("fidelity", fidelity, FIDELITIES)
     if FIDELITIES.index(fidelity) <= FIDELITIES.index(study.fidelity):
         raise InputError(f"Refining needs a higher fidelity than the sweep's own, {study.fidelity}, not {fidelity}.")
-    check_runnable(study.hardware, Options(study.mode, fidelity))
+    able = {name: chip for name, chip in study.bases.items() if fidelity in evaluation.backend(chip).FIDELITIES}
+    check_runnable(next(iter(able.values()), study.hardware), Options(study.mode, fidelity))
+    return list(able)
+
+
+def check_known_error(study: Study) -> None:
+    for name, chip in study.bases.items():
+        if not chip._spreads():
+            raise InputError(f"{name} has no known error for each component, so a sweep on it has no robustness.")
 
 
 def _check_reporting(progress: bool, on_row: object) -> None:

@@ -13,9 +13,10 @@ from workbench.core.options import FIDELITIES, check_choice, check_switch
 from workbench.core.result import COLUMNS, GENERATION_COLUMNS, Result
 from workbench.search import OBJECTIVES, Study
 from workbench.search.reading.summary import why_no_front
+from workbench.search.reading.tables import own_columns
 from workbench.views import style
 from workbench.views.arrangement import Arrangement
-from workbench.views.trials import best_first, directions, gather
+from workbench.views.trials import best_first, directions, gather, measured_columns
 
 Entries = Mapping[str, Result | Study | pd.DataFrame]
 
@@ -26,8 +27,8 @@ _NOT_FIELDS = {"trial", "within_limits", "on_front", *COLUMNS, *_REFINED}
 def plot_comparison(entries: Entries, x: str = "latency_ms", y: str = "energy_pj") -> go.Figure:
     """Named results as diamonds, and the fronts of named sweeps as dots, one series for each model."""
     for column in x, y:
-        check_choice("column", column, OBJECTIVES)
-    everything = _series(entries)
+        check_choice("column", column, _columns(entries))
+    everything = {name: rows.reindex(columns=[*rows, *({x, y} - {*rows})]) for name, rows in _series(entries).items()}
     series = {name: known for name, rows in everything.items() if len(known := rows.dropna(subset=[x, y]))}
     if not series:
         return style.notice(f"Nothing here has both {display.label(x).lower()} and {display.label(y).lower()}.")
@@ -54,7 +55,7 @@ def comparison_table(entries: Entries, best: str = "latency_ms", *, per_model: b
     A sweep is shown by the one design of its front with the `best` column, as a mean over its models. With `per_model`,
     each model has its own best design within the limits instead. A sweep with no such design has a row that says why.
     """
-    check_choice("column", best, OBJECTIVES)
+    check_choice("column", best, _columns(entries))
     check_switch("per_model", per_model)
     chosen = {}
     for name, entry in _checked(entries).items():
@@ -105,6 +106,15 @@ def _checked(entries: Entries) -> Entries:
     return entries
 
 
+def _columns(entries: Entries) -> list[str]:
+    """The result columns, and the derived ones of any sweep."""
+    names = list(OBJECTIVES)
+    for entry in _checked(entries).values():
+        if not isinstance(entry, Result):
+            names += own_columns(entry._setup) if isinstance(entry, Study) else measured_columns(entry)
+    return names
+
+
 def _series(entries: Entries) -> dict[str, pd.DataFrame]:
     series = {}
     for name, entry in _checked(entries).items():
@@ -130,8 +140,8 @@ def _best_of_each_model(sweep: Study | pd.DataFrame, column: str) -> pd.DataFram
     rows = _rows(sweep).reset_index(drop=True)
     eligible = rows["status"] == "ok"
     if isinstance(sweep, Study):
-        for name in {*sweep.limits, *sweep.floors}:
-            eligible &= rows[name].between(sweep.floors.get(name, -math.inf), sweep.limits.get(name, math.inf))
+        for bound in sweep._setup.goals.bounds:
+            eligible &= (rows["model"] != sweep.models[bound.model]) | (bound.excess(rows[bound.column]) <= 0)
     else:
         eligible &= rows.get("within_limits", True)
     objectives = directions(rows)
@@ -163,7 +173,7 @@ def _without_front(sweep: Study | pd.DataFrame) -> dict[str, Any]:
     if not isinstance(sweep, Study):
         return {"status": "infeasible", "reason": "no design is ok and within the limits"}
     status, reason = why_no_front(sweep)
-    run = {"model": ", ".join(sweep.models), "hardware": sweep.hardware.name, "mode": sweep.mode}
+    run = {"model": ", ".join(sweep.models), "hardware": ", ".join(sweep.bases), "mode": sweep.mode}
     return run | {"fidelity": sweep.fidelity, "status": status, "reason": reason}
 
 

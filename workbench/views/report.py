@@ -9,14 +9,14 @@ import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
 from workbench import __version__
-from workbench.core import display, units
+from workbench.core import display
 from workbench.core.display import escape
 from workbench.core.errors import InputError
 from workbench.core.result import Result
 from workbench.hardware import Hardware, load_hardware
 from workbench.search import Study
 from workbench.search.goals import usual_objectives
-from workbench.search.reading.summary import counts, empty_front, outside_tables, title
+from workbench.search.reading.summary import counts, empty_front, outside_tables, requirements, title
 from workbench.storage.files import save_as
 from workbench.views import compare, cores, layers, summary, sweeps
 from workbench.views.generation import is_generation
@@ -91,16 +91,11 @@ def _design(result: Result, hardware: Hardware | None) -> Iterator[str]:
 def _sweep(study: Study) -> Iterator[str]:
     yield f"<h1>{escape(title(study))}</h1>"
     yield f"<p>{counts(study)}. Mode: {escape(study.mode)}. Fidelity: {escape(study.fidelity)}.</p>"
-    bounds = [
-        f"{display.label(name)} {sign} {units.quantity(name, bound)}"
-        for sign, given in (("≤", study.limits), ("≥", study.floors))
-        for name, bound in given.items()
-    ]
-    if bounds:
-        yield f"<p>Limits: {escape(', '.join(bounds))}.</p>"
+    if asked := requirements(study):
+        yield f"<p>Limits: {escape(asked)}</p>"
     if study.front.empty:
         yield f"<p>{escape(empty_front(study))}</p>"
-    yield summary.caveats_html(outside_tables(study, study.hardware))
+    yield summary.caveats_html(outside_tables(study, study.bases))
     yield _figure("Pareto front", sweeps.plot_front(study))
     yield _figure("Parallel coordinates", sweeps.plot_parallel(study))
     yield _figure("Importance", sweeps.plot_importance(study))

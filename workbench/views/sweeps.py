@@ -9,33 +9,57 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from workbench.core import display, units
-from workbench.core.options import check_choice
+from workbench.core.errors import InputError
+from workbench.core.options import check_choice, check_switch
 from workbench.search import OBJECTIVES, Study
+from workbench.search.reading.summary import twin_pairs, twins
 from workbench.storage.keys import whole_number
 from workbench.views import style
 from workbench.views.trials import TrialTable, best_first, gather, importance, is_number, levels
 
 _NOTHING_YET = "No design of this sweep fits so far."
 _MOST_SVG_POINTS = 3000  # beyond this, WebGL keeps the page responsive
+_LEAST_SIZE, _SIZE_OF_SURE = 6, 7  # of a dot that is never on the front, and what always being there adds
+_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "star")  # of the base chips
 _LEAST_FOR_IMPORTANCE = 8
 _MOST_LEVEL_LABELS = 6  # more of them meet in a narrow window, unless they are slanted
 
 
 def plot_front(
-    sweep: Study | pd.DataFrame, x: str | None = None, y: str | None = None, selected: int | None = None
+    sweep: Study | pd.DataFrame,
+    x: str | None = None,
+    y: str | None = None,
+    selected: int | None = None,
+    *,
+    robustness: bool | None = None,
 ) -> go.Figure:
-    """Every design that fits, on two result columns, with the Pareto front in colour and trial `selected` ringed."""
-    trials = gather(sweep)
+    """Every design that fits, on two columns, with the Pareto front in colour and trial `selected` ringed.
+
+    With `robustness`, a dot grows with its `front_share`, and designs that cannot be told apart are joined. By default
+    it is shown if it takes no more than a moment.
+    """
+    trials, sure = gather(sweep), _robustness(sweep, robustness)
     selected = None if selected is None else whole_number(selected, "selected", 0)
     table = trials.table
     if table.empty:
         return style.notice(_NOTHING_YET)
     x, y = trials.checked(x), trials.checked(y, 1)
+    shares = [] if sure is None else ["front_share", *["within_limits_share"] * (not sure["within_limits_share"].all())]
+    table = table if sure is None else table.join(sure.set_index("trial")[shares])
+    bases = list(table["hardware"].unique()) if "hardware" in table else []
     (x_size, xaxis), (y_size, yaxis) = (style.axis(column, table[column], _title(trials, column)) for column in (x, y))
 
     def points(name: str, rows: pd.DataFrame, marker: dict[str, Any]) -> Any:
         kind = go.Scattergl if len(rows) > _MOST_SVG_POINTS else go.Scatter
-        across, up, hovers = rows[x].to_numpy() / x_size, rows[y].to_numpy() / y_size, trials.hovers(rows, (x, y))
+        across, up, hovers = (
+            rows[x].to_numpy() / x_size,
+            rows[y].to_numpy() / y_size,
+            trials.hovers(rows, (x, y, *shares)),
+        )
+        if marker.get("symbol") != "circle-open" and shares:
+            marker = marker | {"size": _LEAST_SIZE + _SIZE_OF_SURE * rows["front_share"].to_numpy()}
+        if bases and "symbol" not in marker:
+            marker = marker | {"symbol": [_symbol(bases.index(name)) for name in rows["hardware"]]}
         return style.points(across, up, hovers, kind=kind, name=name, marker=marker, customdata=rows.index.tolist())
 
     front = table[trials.on_front]
@@ -50,10 +74,38 @@ def plot_front(
         ("Pareto front", front, marker),
     )
     traces = [points(f"{name} ({len(rows)})", rows, marker) for name, rows, marker in groups if len(rows)]
+    keys = ({"symbol": _symbol(index), "color": style.INK, "size": 9} for index in range(len(bases)))
+    traces += [style.legend_entry(style.text(name), key) for name, key in zip(bases, keys, strict=True)]
     if selected in table.index:
         ring = {"size": 19, "symbol": "circle-open", "color": style.COLORS[3], "line": {"width": 2}}
         traces.append(points(f"Trial {selected}", table.loc[[selected]], ring))
-    return style.figure(traces, xaxis=xaxis, yaxis=yaxis, showlegend=True, legend=style.LEGEND_ON_TOP)
+    figure = style.figure(traces, xaxis=xaxis, yaxis=yaxis, showlegend=True, legend=style.LEGEND_ON_TOP)
+    if sure is not None and len(front):
+        _say_how_sure(figure, pd.concat([table[x] / x_size, table[y] / y_size], axis=1), sure)
+    return figure
+
+
+def _robustness(sweep: Study | pd.DataFrame, wanted: bool | None) -> pd.DataFrame | None:
+    check_switch("robustness", wanted)
+    if not isinstance(sweep, Study):
+        if wanted:
+            raise InputError("Robustness needs the sweep itself, not a table of its results.")
+        return None
+    if wanted is None:
+        return sweep._robustness_at_hand()
+    return sweep.robustness() if wanted else None
+
+
+def _say_how_sure(figure: go.Figure, places: pd.DataFrame, sure: pd.DataFrame) -> None:
+    ends = [places.reindex(list(pair)).to_numpy().T for pair in twin_pairs(sure)]
+    line = {"type": "line", "layer": "below", "line": {"color": style.INK, "width": 1.5, "dash": "dot"}}
+    words = "<br>".join(filter(None, ["Larger dots stay on the front more often under the known error.", twins(sure)]))
+    shapes = [line | {"x0": x0, "x1": x1, "y0": y0, "y1": y1} for (x0, x1), (y0, y1) in ends]
+    figure.update_layout(shapes=shapes, xaxis_title_text=f"{figure.layout.xaxis.title.text}<br><sub>{words}</sub>")
+
+
+def _symbol(index: int) -> str:
+    return _SYMBOLS[index % len(_SYMBOLS)]
 
 
 def plot_parallel(sweep: Study | pd.DataFrame) -> go.Figure:

@@ -1,6 +1,6 @@
 """A sweep's rows reduced to what its figures draw: one record per trial."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from workbench.core.options import check_choice
 from workbench.core.result import COLUMNS
 from workbench.search import OBJECTIVES, Study
 from workbench.search.front import non_dominated
-from workbench.search.goals import mean_over_models, signs, usual_objectives
+from workbench.search.goals import MEASURED, mean_over_models, signs, usual_objectives
 from workbench.views import style
 
 _MOST_LEVELS = 12
@@ -41,8 +41,9 @@ class TrialTable:
 
     def hovers(self, rows: pd.DataFrame, columns: Sequence[str]) -> list[str]:
         shown = list(dict.fromkeys([*self.knobs, *self.objectives, *columns]))
+        several = "hardware" in self.knobs  # a gap is then a field of another kind of chip
         return [
-            style.hover(f"Trial {number}", row | {knob: display.setting(knob, row[knob]) for knob in self.knobs})
+            style.hover(f"Trial {number}", row | {x: display.setting(x, row[x]) for x in self.knobs if not several})
             for number, row in rows[shown].to_dict("index").items()
         ]
 
@@ -57,9 +58,9 @@ def gather(sweep: Study | pd.DataFrame) -> TrialTable:
     else:
         raise InputError(f"This figure needs a sweep or a table of its results, not {type(sweep).__name__}.")
     objectives = directions(rows)
-    rows = rows.astype({name: float for name in OBJECTIVES if name in rows})
+    rows = rows.astype(dict.fromkeys(measured_columns(rows), float))
     ok = rows[~rows["trial"].isin(rows.loc[rows["status"] != "ok", "trial"])]
-    table = _per_trial(ok, knobs)
+    table = _per_trial(ok, knobs, _signed(rows))
     within_limits = ok.drop_duplicates("trial").get("within_limits", np.ones(len(table)))
     within_limits = np.asarray(within_limits, dtype=bool)
     if isinstance(sweep, Study):
@@ -86,9 +87,17 @@ def directions(rows: pd.DataFrame) -> dict[str, str]:
     return own or {name: OBJECTIVES[name] for name in _usual(rows) if name in rows and rows[name].notna().any()}
 
 
+def measured_columns(rows: pd.DataFrame) -> list[str]:
+    """The numeric result columns, and the derived ones, which a sweep's table lists between `model` and `status`."""
+    names = list(rows.columns)
+    own = names[names.index("model") + 1 : names.index("status")] if _is_of_sweep(names) else []
+    own = [name for name in own if name not in COLUMNS and pd.api.types.is_numeric_dtype(rows[name])]
+    return list(dict.fromkeys([*own, *(name for name in MEASURED if name in rows)]))
+
+
 def best_first(values: pd.Series, objectives: Mapping[str, str]) -> pd.Series:
     """A result column sorted in the sweep's direction for it, or else in its usual one."""
-    return values.sort_values(ascending={**OBJECTIVES, **objectives}.get(values.name) != "maximize", kind="stable")
+    return values.sort_values(ascending={**MEASURED, **objectives}.get(values.name) != "maximize", kind="stable")
 
 
 def levels(values: pd.Series, most: int = _MOST_LEVELS) -> pd.Series:
@@ -122,6 +131,15 @@ def importance(trials: TrialTable, column: str) -> pd.Series:
     return variances / (variances.sum() or 1)
 
 
+def _is_of_sweep(names: list[str]) -> bool:
+    return names[0] == "trial" and "model" in names[2:] and "status" in names
+
+
+def _signed(rows: pd.DataFrame) -> Collection[str]:
+    """A file does not say which columns could be negative, so there it is those that are."""
+    return rows.attrs.get("signed") or ["snr_db", *(name for name in measured_columns(rows) if (rows[name] < 0).any())]
+
+
 def _usual(rows: pd.DataFrame) -> tuple[str, ...]:
     return usual_objectives(*rows.get("mode", ()))
 
@@ -139,22 +157,23 @@ def _front(table: pd.DataFrame, objectives: Mapping[str, str]) -> Sequence[Any]:
     return known.index[non_dominated(known.to_numpy(float) * signs(objectives))] if objectives else []
 
 
-def _per_trial(rows: pd.DataFrame, knobs: Sequence[str]) -> pd.DataFrame:
-    measured = [name for name in OBJECTIVES if name in rows]
+def _per_trial(rows: pd.DataFrame, knobs: Sequence[str], signed: Collection[str]) -> pd.DataFrame:
+    measured = measured_columns(rows)
     table = rows.drop_duplicates("trial").set_index("trial")[[*knobs, *measured]]
     if len(table) < len(rows):
         groups = list(rows.groupby("trial", sort=False).indices.values())
         for name in measured:
             values = rows[name].to_numpy()
             known = ~np.isnan(values)
-            table[name] = [mean_over_models(name, values[at].tolist()) if known[at].all() else np.nan for at in groups]
+            plain = name in signed
+            table[name] = [mean_over_models(values[at].tolist(), plain) if known[at].all() else np.nan for at in groups]
     return table
 
 
 def _varied(rows: pd.DataFrame) -> tuple[str, ...]:
     """A sweep's table lists the varied names between `trial` and `model`. In any other, take what changes."""
     names = list(rows.columns)
-    if names[0] == "trial" and "model" in names[2:]:
+    if _is_of_sweep(names):
         return tuple(names[1 : names.index("model")])
     return tuple(
         name

@@ -7,7 +7,7 @@ import hashlib
 import io
 import json
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,7 @@ import numpy as np
 from workbench.core.errors import InputError, WorkbenchError, WorkbenchWarning
 from workbench.search import designs
 from workbench.search.files.ledger import Ledger, Trials, read_journal
-from workbench.search.goals import OBJECTIVES
+from workbench.search.files.migrations import migrated
 from workbench.search.job import Job
 from workbench.search.setup import Setup, data_digest
 from workbench.storage.arrays import load_arrays, save_arrays
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from workbench.hardware import Hardware
     from workbench.model import Model
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SETUP, JOURNAL, HARDWARE, DATA = "sweep.json", "journal.log", "hardware.yaml", "data.npz"
 TABLES = ("results.csv", "results.parquet", "front.csv")
 
@@ -46,14 +46,14 @@ class Folder:
         try:
             stored = keyed(document, "It")
             version = check_version(stored.pop("format_version", None), FORMAT_VERSION)
-            return Setup.from_json(_from_version_1(stored) if version == 1 else stored)
+            return Setup.from_json(migrated(stored, version))
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
 
     def trials(self, setup: Setup) -> Trials:
         self._check_journal()
         trials = read_journal(self.path / JOURNAL)[0]
-        if not all(map(setup.axes.holds, trials.points.values())) or any(
+        if not all(setup.base_of(point).axes.holds(point) for point in trials.points.values()) or any(
             len(outcome.rows) != len(setup.models) for outcome in trials.outcomes.values()
         ):
             raise InputError(f"{self.path / JOURNAL} holds the trials of another sweep than {SETUP} describes.")
@@ -69,30 +69,35 @@ class Folder:
         for name, content in contents.items():
             write_whole(self.path / name, content)
 
-    def adopt(self, setup: Setup, chip: Hardware) -> Setup:
-        """The stored setup if `setup` on `chip` continues it, or `setup` for a new folder. Any other is refused."""
+    def adopt(self, setup: Setup, chips: Iterable[Hardware]) -> Setup:
+        """The stored setup if `setup` on `chips` continues it, or `setup` for a new folder. Any other is refused."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file, and a sweep needs a folder.")
         if not (self.path / SETUP).exists():
             ours = [name for name in (JOURNAL, HARDWARE, DATA, *TABLES) if (self.path / name).exists()]
             ours += [file.name for file in self.path.glob("sweep-model-*")]
+            ours += [file.name for file in self.path.glob("sweep-hardware-*")]
             if ours:
                 raise InputError(f"{self.path} is not a sweep's folder, and its {ours[0]} would be lost. Use another.")
             return setup
         stored = self.setup()
         self._check_journal()
-        added = designs.added_since(stored.hardware, chip)
-        setup = replace(setup, hardware=designs.fields_of(chip, added), hardware_digest=designs.digest(chip, added))
-        if differences := list(stored.differences(setup)):
+        bases = list(setup.bases)
+        for index, (old, new, chip) in enumerate(zip(stored.bases, setup.bases, chips, strict=False)):
+            added = designs.added_since(old.fields, chip)
+            bases[index] = replace(new, fields=designs.fields_of(chip, added), digest=designs.digest(chip, added))
+        if differences := list(stored.differences(replace(setup, bases=bases))):
             listed = "".join(f"\n  - {difference}" for difference in differences)
             raise InputError(
                 f"{self.path} holds another sweep:{listed}\nUse a new folder. The old rows still open with load_sweep."
             )
         for index in range(len(stored.models)):
             self._check_model(stored, index)
-        for name, read in (HARDWARE, self.hardware), (DATA, self.data):
-            if (self.path / name).exists():
-                read(stored)
+        for index in range(len(stored.bases)):
+            if self.hardware_file(index).exists():
+                self.hardware(stored, index)
+        if (self.path / DATA).exists():
+            self.data(stored)
         return stored
 
     @contextlib.contextmanager
@@ -113,8 +118,8 @@ class Folder:
         except OSError as error:
             raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
         try:
-            self._fill(self.adopt(setup, job.chip), job)
-            yield Journal(self.path / JOURNAL, setup.axes, setup.goals)
+            self._fill(self.adopt(setup, job.chips.values()), job)
+            yield Journal(self.path / JOURNAL, setup)
         except OSError as error:
             if error.errno is None:
                 raise
@@ -124,12 +129,15 @@ class Folder:
         finally:
             lock.release()
 
-    def hardware(self, setup: Setup) -> Hardware:
+    def hardware_file(self, index: int) -> Path:
+        return self.path / (f"sweep-hardware-{index}.yaml" if index else HARDWARE)
+
+    def hardware(self, setup: Setup, index: int) -> Hardware:
         from workbench.hardware import load_hardware
 
-        chip = load_hardware(self.path / HARDWARE)
-        if designs.fields_of(chip, designs.added_since(setup.hardware, chip)) != setup.hardware:
-            raise _replaced(self.path / HARDWARE)
+        chip, fields = load_hardware(self.hardware_file(index)), setup.bases[index].fields
+        if designs.fields_of(chip, designs.added_since(fields, chip)) != fields:
+            raise _replaced(self.hardware_file(index))
         return chip
 
     def model_arguments(self, setup: Setup, index: int) -> dict[str, Any]:
@@ -173,8 +181,9 @@ class Folder:
         # The setup goes first: it marks the folder as a sweep's, so a run killed in between is taken up again.
         if not (self.path / SETUP).exists():
             self._write_setup(setup)
-        if not (self.path / HARDWARE).exists():
-            write_whole(self.path / HARDWARE, job.chip.to_yaml().encode())
+        for index, chip in enumerate(job.chips.values()):
+            if not self.hardware_file(index).exists():
+                write_whole(self.hardware_file(index), chip.to_yaml().encode())
         for index, (entry, model) in enumerate(zip(setup.models, job.models, strict=True)):
             if not entry["source"] and not (entry["file_digest"] and self._model_file(index).exists()):
                 forward, entry["training"] = forward_and_training(model)
@@ -200,16 +209,6 @@ def forward_and_training(model: Model) -> tuple[Model, dict[str, Any] | None]:
     if not isinstance(model, TrainingGraph):
         return model, None
     return model.forward, asdict(model._recipe) | {"frozen": sorted(model._recipe.frozen)}
-
-
-def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
-    """Its objectives all had their usual directions, and it knew less of each model."""
-    try:
-        objectives = {name: OBJECTIVES.get(name, "minimize") for name in stored["objectives"]}
-        models = [{"training": None, "file_digest": None} | model for model in stored["models"]]
-    except (KeyError, TypeError):
-        raise InputError("It needs a list of `objectives` and a list of `models`.") from None
-    return stored | {"objectives": objectives, "models": models}
 
 
 def _replaced(file: Path) -> InputError:

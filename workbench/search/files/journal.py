@@ -18,10 +18,10 @@ from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from workbench.search.files.ledger import Ledger, read_journal
-from workbench.search.goals import Goals
 from workbench.search.job import Outcome
 from workbench.search.samplers.optimiser import quiet_optuna
-from workbench.search.space import Choices, Interval, Point, Space
+from workbench.search.setup import Setup
+from workbench.search.space import Choices, Interval, Point
 from workbench.storage.files import write_whole
 
 _MAX_LISTED = 64  # choices that each trial's line spells out
@@ -54,11 +54,10 @@ def _operation_codes() -> dict[str, int]:
 class Journal(Ledger):
     """Puts each on disk first. Only the holder of the folder's lock makes one."""
 
-    def __init__(self, path: Path, space: Space, goals: Goals) -> None:
+    def __init__(self, path: Path, setup: Setup) -> None:
         self._path = path
-        self._goals = goals
-        self._distributions = {name: json.dumps(_distribution(axis)) for name, axis in space.axes.items()}
-        self._listed = {name: axis for name, axis in space.axes.items() if _is_listed(axis)}
+        self._setup = setup
+        self._goals = setup.goals
         trials, damaged = read_journal(path)
         super().__init__(trials)
         self._created = max(self.trials.points, default=-1) + 1
@@ -105,13 +104,16 @@ class Journal(Ledger):
         log = _line("new_trial", study_id=0, trial_id=number, state=TrialState.RUNNING, datetime_start=_now())
         if point is None:
             return log
-        params = point | {name: axis.coordinate(point[name]) for name, axis in self._listed.items()}
-        return log | {
-            "point": point,
-            "total": self.trials.total,
-            "params": params,
-            "distributions": self._distributions,
-        }
+        base, params, distributions = self._setup.base_of(point), {}, {}
+        for name, axis in base.axes.axes.items():
+            key = name
+            if name == "hardware":
+                axis = Choices(tuple(each.name for each in self._setup.bases))
+            elif "hardware" in point:  # Optuna gives a name the same choices in every trial
+                key = f"{base.name}:{name}"
+            params[key] = axis.coordinate(point[name]) if _is_listed(axis) else point[name]
+            distributions[key] = json.dumps(_distribution(axis))
+        return log | {"point": point, "total": self.trials.total, "params": params, "distributions": distributions}
 
     def _ending(self, number: int, outcome: Outcome) -> list[dict[str, Any]]:
         values = self._goals.values(outcome.rows)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from workbench.search.front import non_dominated
 from workbench.search.job import Outcome
 from workbench.search.reading import tables
 from workbench.search.setup import Setup
-from workbench.search.space import Choices, Point, Range
+from workbench.search.space import Choices, Point, Range, Space
 from workbench.storage.files import save_as, user_path
 
 if TYPE_CHECKING:
@@ -31,14 +32,14 @@ class Findings:
         self.sampler: str = setup.sampler
         self.seed: int = setup.seed
         self.objectives = tuple(setup.objectives)
-        self.limits = dict(setup.limits)
-        self.floors = dict(setup.floors)
-        self.varied = tuple(setup.space)
-        self.space = {
-            name: axis.values if isinstance(axis, Choices) else Range(axis.low, axis.high, log=axis.log)
-            for name, axis in setup.axes.axes.items()
-        }
-        self.size: int | None = setup.axes.size
+        self.derived = dict(setup.derived)
+        self.limits, self.floors = deepcopy(setup.limits), deepcopy(setup.floors)
+        self.rate_samples_s, self.layer_bits = deepcopy(setup.rate_samples_s), deepcopy(setup.layer_bits)
+        self.varied = setup.varied
+        self.space = _by_base({base.name: _values(base.axes) for base in setup.bases})
+        self.tied = _by_base({base.name: dict(base.tied) for base in setup.bases})
+        self.where = tuple(dict.fromkeys(text for base in setup.bases for text in base.where))
+        self.size: int | None = setup.size
 
     @property
     def directions(self) -> dict[str, str]:
@@ -104,3 +105,18 @@ class Findings:
     def _table(self, outcomes: Mapping[int, Outcome], numbers: list[int]) -> pd.DataFrame:
         listed = [(self.fidelity, number, outcomes[number]) for number in numbers]
         return tables.table(self._setup, listed, self._trials.refined.copy())
+
+
+def _values(space: Space) -> dict[str, Any]:
+    return {
+        name: axis.values if isinstance(axis, Choices) else Range(axis.low, axis.high, log=axis.log)
+        for name, axis in space.axes.items()
+        if name != "hardware"
+    }
+
+
+def _by_base(entries: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """As `sweep` takes it: the one base's own, or else flat, with each name after its base's."""
+    if len(entries) == 1:
+        return next(iter(entries.values()))
+    return {f"{base}:{name}": value for base, own in entries.items() for name, value in own.items()}

@@ -1,8 +1,10 @@
 """A sweep in words: how its trials ended, its front, and why it may have none."""
 
+from __future__ import annotations
+
 from collections import Counter
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from workbench.core import display, units
 from workbench.core.options import FIDELITIES
@@ -10,21 +12,53 @@ from workbench.search.goals import Goals, Row
 from workbench.search.job import Outcome
 from workbench.search.reading.findings import Findings
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _FRONT_ROWS = 20
+_STEADY_SHARE = 0.9
 _VERBS = {"minimize": "Minimises", "maximize": "Maximises"}
 
 
 def title(study: Findings) -> str:
-    return f"Sweep of {', '.join(study.models)} on {study._setup.hardware_name}"
+    return f"Sweep of {subject(study)}"
+
+
+def subject(study: Findings) -> str:
+    return f"{', '.join(study.models)} on {', '.join(base.name for base in study._setup.bases)}"
 
 
 def shown_columns(study: Findings) -> list[str]:
     """Those that a short table of the sweep needs."""
-    return ["trial", *["model"] * (len(study.models) > 1), *study.varied, *study._setup.goals.columns]
+    setup = study._setup
+    aims = dict.fromkeys([*setup.goals.columns, *setup.derived])
+    return ["trial", *["model"] * (len(study.models) > 1), *setup.varied, *setup.tied, *aims]
 
 
 def cell(study: Findings, column: str, value: Any) -> str:
-    return (display.setting if column in study.varied else units.quantity)(column, value)
+    """Among several kinds of chip a gap may be a field that one lacks, and pandas turns its counts into floats."""
+    setup = study._setup
+    if column not in (*setup.varied, *setup.tied):
+        return units.quantity(column, value)
+    value = int(value) if len(setup.bases) > 1 and isinstance(value, float) and value.is_integer() else value
+    return (display.setting if all(column in base.space for base in setup.bases) else units.quantity)(column, value)
+
+
+def requirements(study: Findings) -> str:
+    """Such as "Area ≤ 10 mm². Latency ≤ 5 ms for lenet. Rate 30 /s for resnet18.", or nothing."""
+
+    def each(words: str, column: str, given: Any) -> Iterator[str]:
+        for model, value in given.items() if isinstance(given, dict) else [("", given)] * (given is not None):
+            yield f"{words} {units.quantity(column, value)}" + f" for {model}" * bool(model)
+
+    parts = [
+        text
+        for sign, bounds in (("≤", study.limits), ("≥", study.floors))
+        for name, given in bounds.items()
+        for text in each(f"{display.label(name)} {sign}", name, given)
+    ]
+    parts += each("Rate", "rate_samples_s", study.rate_samples_s)
+    return "".join(f"{part}. " for part in parts).strip()
 
 
 def aims(study: Findings) -> str:
@@ -46,12 +80,13 @@ def why_no_front(study: Findings) -> tuple[str, str]:
     """A status and a reason for a sweep whose front is empty, from the trial that came nearest."""
     outcomes, goals = study._outcomes(), study._setup.goals
     if not outcomes:
-        return "infeasible", "it has no trials" + ", or `where` rules out every point" * bool(study._setup.where)
+        has_rule = bool(study._setup.where or study.where)
+        return "infeasible", "it has no trials" + ", or `where` rules out every point" * has_rule
     number = min(outcomes, key=lambda n: (goals.violation(outcomes[n].rows, outcomes[n].shortfall), n))
     rows = outcomes[number].rows
     if failed := _failed(rows):
         return failed["status"], f"no design is ok, for example trial {number} ({failed['status']}): {_reason(failed)}"
-    if absent := [name for name in goals.columns if any(name not in row for row in rows)]:
+    if absent := [name for name, model in goals.needed if name not in rows[model]]:
         return "unsupported", f"{absent[0]} does not apply to its designs"
     misses = " and ".join(_misses(goals, rows))
     return "infeasible", f"no design keeps the limits, and the nearest, trial {number}, has {misses}"
@@ -64,25 +99,25 @@ def empty_front(study: Findings) -> str:
 def troubles(study: Findings) -> list[str]:
     """What the user of a finished sweep must not overlook."""
     outcomes, goals = study._outcomes().values(), study._setup.goals
-    rows = [row for outcome in outcomes for row in outcome.rows if row["status"] == "ok"]
+    rows = [(at, row) for outcome in outcomes for at, row in enumerate(outcome.rows) if row["status"] == "ok"]
     messages = [
-        f"{column} does not apply to {count} of the {len(rows)} ok rows, so they are off the front."
+        f"{column} {'has no value in' if column in goals.derived else 'does not apply to'} "
+        f"{count} of the {len(rows)} ok rows, so they are off the front."
         for column in goals.columns
-        if (count := sum(column not in row for row in rows))
+        if (count := sum(column not in row and (column, at) in goals.needed for at, row in rows))
     ]
     if not messages and all(goals.violation(outcome.rows) for outcome in outcomes):
         messages.append(empty_front(study))
     return messages
 
 
-def outside_tables(study: Findings, base: Any) -> list[str]:
-    """One sentence for each table of the base chip's own components that trials have used outside its range."""
-    if not getattr(base, "components", ()):
-        return []
+def outside_tables(study: Findings, bases: Mapping[str, Any]) -> list[str]:
+    """One sentence for each table of a base chip's own components that trials have used outside its range."""
     outcomes = study._outcomes()
     by_table: dict[str, dict[int, str]] = {}
     for number, outcome in sorted(outcomes.items()):
-        if any(row["status"] == "ok" for row in outcome.rows):
+        base = bases[study._setup.base_of(outcome.point).name]
+        if getattr(base, "components", ()) and any(row["status"] == "ok" for row in outcome.rows):
             # A plain copy, since `replace` would check every field of every trial again.
             for note in base.model_copy(update=outcome.fields)._outside_tables():
                 by_table.setdefault(note.partition(", and ")[0], {})[number] = note
@@ -92,14 +127,14 @@ def outside_tables(study: Findings, base: Any) -> list[str]:
     ]
 
 
-def unlike_interfaces(study: Findings, base: Any) -> list[str]:
+def unlike_interfaces(study: Findings, bases: Mapping[str, Any]) -> list[str]:
     """A sentence if trials with one `link_model` compare kinds of DRAM whose interfaces follow different models."""
     from workbench.hardware.components.dram import DRAMS, has_own_interface
 
     if "global_memory_type" not in study.varied:
         return []
-    points = (vars(base) | outcome.fields for outcome in study._outcomes().values())
-    used = {(fields["link_model"], fields["global_memory_type"]) for fields in points}
+    points = (vars(bases[study._setup.base_of(x.point).name]) | x.fields for x in study._outcomes().values())
+    used = {(fields["link_model"], fields["global_memory_type"]) for fields in points if "link_model" in fields}
     own = {link for link, memory in used if memory in DRAMS and has_own_interface(link, memory)}
     published = sorted({memory for link, memory in used if link in own and not has_own_interface(link, memory)})
     message = (
@@ -109,7 +144,42 @@ def unlike_interfaces(study: Findings, base: Any) -> list[str]:
     return [message] if published else []
 
 
-def as_text(study: Findings) -> str:
+def older_prices(lost: int) -> str:
+    """Of a sweep whose breakdowns come from other cost models than its rows, by which `lost` trials are not ok."""
+    fixed = f" {units.counted(lost, 'trial')} could not be evaluated again, and kept the stored price." * bool(lost)
+    return (
+        "This sweep's rows come from earlier cost models. Its robustness keeps those rows, and divides each among the "
+        f"components as today's models do.{fixed} For today's figures, run the sweep again in a new folder."
+    )
+
+
+def sureness(sure: pd.DataFrame) -> str:
+    """What a table of `robustness` says of the front."""
+    front = sure[sure["on_front"]]
+    if front.empty:
+        return ""
+    steady = int((front["front_share"] >= _STEADY_SHARE).sum())
+    return (
+        f"Under the known error, {steady:,} of the front's {units.counted(len(front), 'design')} "
+        f"{'stays' if steady == 1 else 'stay'} on it in at least {_STEADY_SHARE:.0%} of the draws. {twins(sure)}"
+    ).strip()
+
+
+def twin_pairs(sure: pd.DataFrame) -> list[tuple[int, int]]:
+    """The designs that cannot be told apart, the pair that is most often on the front first."""
+    twinned = sure.dropna(subset="twin").sort_values("front_share", ascending=False, kind="stable")
+    return list(dict.fromkeys((min(pair), max(pair)) for pair in zip(twinned["trial"], twinned["twin"], strict=True)))
+
+
+def twins(sure: pd.DataFrame) -> str:
+    if not (pairs := twin_pairs(sure)):
+        return ""
+    more = f", nor can {units.counted(len(pairs) - 1, 'other pair')}" * (len(pairs) > 1)
+    return "Trials {} and {} cannot be told apart{}.".format(*pairs[0], more)
+
+
+def as_text(study: Findings, sure: pd.DataFrame | None = None) -> str:
+    """`sure` is a table of `robustness`, whose shares then stand beside the front."""
     size = f", {units.counted(study.size, 'point')}" if study.size else ""
     lines = [f"{title(study)} ({study.mode} mode, {study.fidelity}{size})", counts(study)]
     examples = {
@@ -122,18 +192,24 @@ def as_text(study: Findings) -> str:
         return "\n".join([*lines, empty_front(study)])
     checked = [f"{fidelity}_{name}" for fidelity in FIDELITIES for name in (study.objectives[0], "status")]
     columns = shown_columns(study) + [name for name in checked if name in front]
+    if sure is not None:
+        shares = ["front_share", *["within_limits_share"] * bool(study.limits or study.floors)]
+        front, columns = front.merge(sure[["trial", *shares]], on="trial"), columns + shares
     rows = front[columns].head(_FRONT_ROWS).to_dict("records")
     cells = front.from_records([[cell(study, *item) for item in row.items()] for row in rows])
     table = cells.to_string(index=False, header=[f" {display.label(name)}" for name in columns])
     more = [f"  ... and {len(front) - _FRONT_ROWS:,} more rows"] * (len(front) > _FRONT_ROWS)
-    return "\n".join([*lines, *examples.values(), "", aims(study), table, *more])
+    said = [] if sure is None else ["", sureness(sure)]
+    asked = f"{aims(study)} {requirements(study)}".strip()
+    return "\n".join([*lines, *examples.values(), "", asked, table, *more, *said])
 
 
 def as_html(study: Findings) -> str:
     front, columns = study.front, shown_columns(study)
     rows = [[cell(study, name, row[name]) for name in columns] for row in front.head(10).to_dict("records")]
     numbers = {"trials": study.trial_count, "on_the_front": front["trial"].nunique(), "designs_in_space": study.size}
-    note = f"{study.mode} · {study.fidelity} · {aims(study)}" + " The front's first 10 rows." * (len(front) > 10)
+    note = f"{study.mode} · {study.fidelity} · {aims(study)} {requirements(study)}".strip()
+    note += " The front's first 10 rows." * (len(front) > 10)
     details = display.table_html(columns, rows) if rows else f"<p>Empty: {display.escape(why_no_front(study)[1])}.</p>"
     return display.card_html(title(study), note, numbers, details)
 
@@ -152,10 +228,10 @@ def _reason(row: Row) -> str:
     return str(row.get("reason")).rstrip(".")
 
 
-def _misses(goals: Goals, rows: Collection[Row]) -> Iterator[str]:
-    for name, limit in goals.limits.items():
-        if (worst := max(row[name] for row in rows)) > limit:
-            yield f"{name} {worst:.6g} against a limit of {limit:g}"
-    for name, floor in goals.floors.items():
-        if (worst := min(row[name] for row in rows)) < floor:
-            yield f"{name} {worst:.6g} against a floor of {floor:g}"
+def _misses(goals: Goals, rows: Sequence[Row]) -> Iterator[str]:
+    """For each column and kind of bound, the model that misses by most."""
+    excesses = {bound: bound.excess(rows[bound.model][bound.column]) for bound in goals.bounds}
+    worst = {(x.column, x.sign): x for x in sorted(excesses, key=excesses.__getitem__) if excesses[x] > 0}
+    for name, model, value, sign in (bound for bound in goals.bounds if bound in worst.values()):
+        whose = f" for {goals.models[model]}" * isinstance((goals.limits if sign > 0 else goals.floors)[name], dict)
+        yield f"{name} {rows[model][name]:.6g}{whose} against a {'limit' if sign > 0 else 'floor'} of {value:g}"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from workbench.core.errors import InputError
 from workbench.core.result import COLUMNS
 from workbench.core.units import is_missing
-from workbench.search.goals import OBJECTIVES, Goals, Row, signs
+from workbench.search.goals import ACCURACY_COLUMNS, OBJECTIVES, Goals, Row, signs
 from workbench.search.job import Outcome
 from workbench.search.setup import Setup
 from workbench.search.space import Point
@@ -24,14 +24,22 @@ _MEASURED = COLUMNS[COLUMNS.index("status") :]
 def leading_columns(setup: Setup) -> list[str]:
     """What tells designs apart comes first, where a table that is cut short for the screen still shows it."""
     bounded = ["within_limits"] * bool(setup.limits or setup.floors)
-    return ["trial", *setup.space, "model", *setup.goals.columns, "status", *bounded]
+    goals = setup.goals
+    asked = [*goals.columns, *goals.derived, *(name for name in goals.measured if name in ACCURACY_COLUMNS)]
+    return ["trial", *setup.varied, "model", *dict.fromkeys(asked), "status", *bounded, *setup.tied]
+
+
+def own_columns(setup: Setup) -> list[str]:
+    """The numbers of a trial that are no result columns."""
+    return [name for name in leading_columns(setup) if name in setup.derived or name in ACCURACY_COLUMNS]
 
 
 def rows_of(setup: Setup, number: int, outcome: Outcome, fidelity: str) -> list[Row]:
     """One row for each model: the leading columns, the other result columns, then the other hardware fields."""
-    design = setup.hardware | outcome.fields | outcome.point
+    base = setup.base_of(outcome.point)
+    design = base.fields | outcome.fields | outcome.point
     start = dict.fromkeys([*leading_columns(setup), *COLUMNS]) | design
-    run = {"trial": number, "hardware": setup.hardware_name, "mode": setup.mode, "fidelity": fidelity}
+    run = {"trial": number, "hardware": base.name, "mode": setup.mode, "fidelity": fidelity}
     if "within_limits" in start:
         run["within_limits"] = setup.goals.violation(outcome.rows) == 0
     return [start | row | run | {"model": model["name"]} for model, row in zip(setup.models, outcome.rows, strict=True)]
@@ -43,19 +51,21 @@ def table(
     """The rows of (fidelity, trial, outcome), and the same trials' numbers in `beside` as `<fidelity>_<column>`."""
     import pandas as pd
 
-    others = {other: [f"{other}_{column}" for column in _MEASURED] for other in sorted({key[0] for key in beside})}
+    measured, numbers = [*_MEASURED, *own_columns(setup)], [*OBJECTIVES, *own_columns(setup)]
+    others = {other: [f"{other}_{column}" for column in measured] for other in sorted({key[0] for key in beside})}
     records = []
     for fidelity, number, outcome in outcomes:
         for index, row in enumerate(rows_of(setup, number, outcome, fidelity)):
             for other, names in others.items():
                 values = beside[other, number].rows[index] if (other, number) in beside else {}
-                row.update(zip(names, map(values.get, _MEASURED), strict=True))
+                row.update(zip(names, map(values.get, measured), strict=True))
             records.append(row)
-    empty = list(dict.fromkeys([*leading_columns(setup), *COLUMNS, *setup.hardware]))
+    empty = list(dict.fromkeys([*leading_columns(setup), *COLUMNS, *(name for x in setup.bases for name in x.fields)]))
     frame = pd.DataFrame(records, columns=None if records else empty)
-    numeric = [prefix + column for prefix in ["", *(f"{other}_" for other in others)] for column in OBJECTIVES]
+    numeric = [prefix + column for prefix in ["", *(f"{other}_" for other in others)] for column in numbers]
     frame = frame.astype({name: float for name in numeric if name in frame and frame[name].dtype == object})
     frame.attrs["directions"] = dict(setup.objectives)  # so that figures of the table alone find the same front
+    frame.attrs["signed"] = list(setup.goals.signed)
     return frame.copy()  # joins the columns again, or pandas warns whoever adds one
 
 

@@ -144,9 +144,8 @@ class Session(traitlets.HasTraits):
     def _with_sizes(self, table: pd.DataFrame) -> pd.DataFrame:
         """A result does not hold its batch or dimensions. They share a column with the sweeps that vary them."""
         sizes = {name: pinned.design.sizes for name, pinned in self.pins.items()}
-        varied = {
-            name for study in self.compared.values() for name in study.varied if name not in study._setup.hardware
-        }
+        setups = [study._setup for study in self.compared.values()]
+        varied = {name for setup in setups for base in setup.bases for name in base.space if name not in base.fields}
         for size in dict.fromkeys(size for given in sizes.values() for size in given):
             if size in varied or size not in table:
                 swept = table.get(size, {})

@@ -1,0 +1,1 @@
+"""How a question is written: formulas, and settings that hold for one model or one base chip."""
