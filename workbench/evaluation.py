@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -106,7 +107,9 @@ def evaluate_with(model: Model, chip: Hardware, options: Options) -> Result:
         result = backend(chip).evaluate(model, chip, options)
         return at_rate(result, options.rate_samples_s, options.mode) if options.rate_samples_s else result
 
-    return _outcome(run, model.name, chip, options)
+    result = _outcome(run, model.name, chip, options)
+    result._provenance = functools.partial(_provenance, model, chip, options)
+    return result
 
 
 def accuracy(
@@ -251,6 +254,12 @@ def check_supported(chip: Hardware, options: Options) -> None:
     for name in options.asked():
         if name not in module.OPTIONS:
             raise UnsupportedError(f"{chip.kind} hardware has no {OPTIONAL[name]}, so `{name}` does not apply.")
+
+
+def _provenance(model: Model, chip: Hardware, options: Options, **hardware_flags: Any) -> Any:
+    from workbench.provenance.results import of_result
+
+    return of_result(model, chip, options, COST_MODEL_VERSION, hardware_flags)
 
 
 def _of_kind(kind: type[Kind], source: Any, needed: str) -> Kind:

@@ -8,8 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from workbench import __version__
-from workbench.cli import analyze, catalogue, compile, export, lab, run, sensitivity, simulate, sweep, validate
+from workbench.cli import analyze, catalogue, compile, lab, run, sensitivity, simulate, sweep, validate
 from workbench.cli.output import note
+from workbench.cli.writing import export
 from workbench.core.errors import InputError, WorkbenchError
 
 app = typer.Typer(

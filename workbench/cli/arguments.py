@@ -38,6 +38,7 @@ Rate = Annotated[
 Strategy = Annotated[str | None, Option(metavar="data|search|FILE", help="How a cluster splits the model.")]
 Seed = Annotated[int, Option(metavar="N", min=0, help="Seed of everything random.")]
 Data = Annotated[Path | None, Option(metavar="FILE.npz", help="Inputs, and labels if any, for snr_db and accuracy.")]
+Provenance = Annotated[bool, Option("--provenance", help="Print what is needed to get the same numbers again.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
 
 

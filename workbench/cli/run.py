@@ -8,7 +8,8 @@ from typer import Option
 
 from workbench import evaluation
 from workbench.cli import arguments as a
-from workbench.cli.output import finish, only_ours_on_stdout, table_lines
+from workbench.cli.output import finish, note, only_ours_on_stdout, table_lines
+from workbench.cli.writing import report as paper
 from workbench.core import display, explanation, units
 from workbench.core.errors import InputError
 from workbench.core.result import Result
@@ -36,12 +37,21 @@ def run(
     snr: Annotated[bool, Option("--snr", help="Estimate snr_db, cheaply.")] = False,
     accuracy: Annotated[bool, Option("--accuracy", help="Simulate quantisation and noise in full.")] = False,
     explain: Annotated[bool, Option("--explain", help="List the critical path, and the fields to double.")] = False,
+    provenance: a.Provenance = False,
+    report_to: Annotated[
+        Path | None, Option("--report", metavar="DIR", help="Write the figures and tables for a paper.")
+    ] = None,
+    formats: paper.Formats = None,
+    width: paper.Width = None,
     data: a.Data = None,
     seed: a.Seed = 0,
     as_json: a.Json = False,
 ) -> None:
     """Evaluate one model on one design."""
+    if (formats or width) and not report_to:
+        raise InputError("--format and --width need --report DIR.")
     with only_ours_on_stdout():
+        look = report_to and paper.checked(report_to, formats, width)
         chip = a.chip_from(hw, changes)
         if save_strategy and chip.kind != "cluster":
             raise InputError(f"Only a cluster has a strategy to save, and {chip.name} is of kind {chip.kind!r}.")
@@ -66,13 +76,27 @@ def run(
         from workbench.systolic.export import simdit_table
 
         save_as(simdit_csv, simdit_table(result).to_csv(index=False).encode())
+    assert result._provenance
+    record = result._provenance(hardware=hw, changes=a.pairs("--set", changes)) if provenance or look else None
+    if report_to and look:
+        from workbench.views.paper.folder import result_parts, write_parts
+
+        note(paper.written(write_parts(report_to, result_parts(result), str(record), *look)))
+    record = record if provenance else None
     report = result.accuracy
     values = result.to_dict() | (report.to_dict() if report else {})
     if as_json:
+        values |= {"provenance": record.to_dict()} if record else {}
         finish(values | ({"explanation": result.explain().to_dict("records")} if explain else {}), as_json)
     meaning = "" if result.bands.empty else display.band_meaning(chip.kind)
     caveats = "".join(f"\n  - {caveat}" for caveat in chip.caveats())
-    paragraphs = display.macro_sentence(chip), meaning, caveats and f"Caveats:{caveats}", str(report or "")
+    paragraphs: tuple[str, ...] = (
+        display.macro_sentence(chip),
+        meaning,
+        caveats and f"Caveats:{caveats}",
+        str(report or ""),
+    )
+    paragraphs += (str(record or ""),)
     why = display.rate_sentence(result), explanation.sentence(result.explain()), _path_text(result) if explain else ""
     if not result.explain().empty:  # the sentence looks more closely than the column, and the two must not differ
         values["bottleneck"] = "{resource} in {layer}".format_map(explanation.by_resource(result.explain()).iloc[0])

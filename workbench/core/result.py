@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from workbench.core import display, units
-from workbench.core.errors import WorkbenchError
+from workbench.core.errors import InputError, WorkbenchError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,6 +78,7 @@ class Result:
     # The parts above this one fill these in, and own their types.
     accuracy: Any = None  # the full simulation's `AccuracyReport`, where one was asked for
     strategy: Any = None  # the `Strategy` by which a cluster split the model
+    _provenance: Callable[..., Any] | None = None
     _chip: Any = None  # the design's `Hardware`, for tables that show its fields
     _source: Any = None  # the back end's `Tables`
     _rate_samples_s: float | None = None  # at which energy and power are given, if not at the hardware's own
@@ -151,6 +152,12 @@ class Result:
                 factors = [spreads[name][index] for name in self.components["component"]]
                 rows[column] = (parts / factors).sum(), self._values[column], (parts * factors).sum()
         return pd.DataFrame.from_dict(rows, orient="index", columns=["low", "value", "high"], dtype=float)
+
+    def provenance(self) -> Any:
+        """A record to print: the versions, model, hardware and options, and a command that gives the same numbers."""
+        if self._provenance is None:
+            raise InputError("Only a result of `evaluate` has a record. For a program's, keep the program's folder.")
+        return self._provenance()
 
     def explain(self) -> pd.DataFrame:
         """The critical path, largest share first: `resource`, `layer`, `share` of the time, and `field`.

@@ -41,7 +41,19 @@ def load_model(
     `weight_inputs` names the inputs of an ONNX graph that are really weights, with wildcards. By default they are
     inferred, and `[]` says that there are none.
     """
-    dims = checked_dims(dims)
+    declared = None if weight_inputs is None else checked_names("weight_inputs", weight_inputs)
+    model = _loaded(source, checked_dims(dims), batch, example_inputs, declared)
+    if isinstance(source, Model):
+        return model._read_from(source._file)
+    if not isinstance(source, str | os.PathLike) or model.source:
+        return model
+    file: dict[str, Any] = {"source": str(user_path(source).absolute())}
+    return model._read_from(file if declared is None else file | {"weight_inputs": list(declared)})
+
+
+def _loaded(
+    source: Any, dims: Mapping[str, int], batch: int | None, example_inputs: Any, weight_inputs: Iterable[str] | None
+) -> Model:
     if weight_inputs is not None:
         return Model(*read(source, example_inputs, weight_inputs), dims, batch)
     if isinstance(source, Decoder):

@@ -43,6 +43,7 @@ class Model:
 
     history: pd.DataFrame | None = None  # Set on the model that `fit` returns.
     _is_training_step = _generates = False
+    _file: dict[str, Any] | None = None  # The `source` and any `weight_inputs` from which it was loaded.
 
     def __init__(self, source: Source, name: str, dims: Mapping[str, int] | None = None, batch: int | None = None):
         self._hold(Bound(source, name, dims or {}, batch))
@@ -120,7 +121,9 @@ class Model:
 
     def with_batch(self, batch: int) -> Model:
         """The same network at another batch size."""
-        return self if (bound := self._bound.with_batch(batch)) is self._bound else _model_of(bound)
+        return (
+            self if (bound := self._bound.with_batch(batch)) is self._bound else _model_of(bound)._read_from(self._file)
+        )
 
     def with_layout(self, layout: str) -> Model:
         """The same network with its images, in and out, as "nchw" or "nhwc"."""
@@ -256,6 +259,10 @@ class Model:
 
     def _hold(self, bound: Bound) -> Self:
         self._bound, self.dims, self.batch = bound, bound.dims, bound.batch
+        return self
+
+    def _read_from(self, file: dict[str, Any] | None) -> Self:
+        self._file = file
         return self
 
     def _runnable(self) -> Bound:

@@ -4,6 +4,8 @@ from workbench.views.compare import comparison_table, plot_comparison
 from workbench.views.cores import plot_memory, plot_mesh, plot_timeline
 from workbench.views.curves import plot_curve
 from workbench.views.layers import plot_components, plot_layers
+from workbench.views.paper.figures import save_figure
+from workbench.views.paper.tables import format_table, save_table
 from workbench.views.report import write_report
 from workbench.views.sensitivity import plot_sensitivity
 from workbench.views.sweeps import plot_front, plot_heat_map, plot_importance, plot_parallel
@@ -12,6 +14,7 @@ from workbench.views.workload import plot_counts, plot_growth, plot_roofline
 
 __all__ = [
     "comparison_table",
+    "format_table",
     "plot_comparison",
     "plot_components",
     "plot_counts",
@@ -30,5 +33,7 @@ __all__ = [
     "plot_step",
     "plot_strategy",
     "plot_timeline",
+    "save_figure",
+    "save_table",
     "write_report",
 ]

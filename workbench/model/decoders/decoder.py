@@ -154,7 +154,7 @@ class Decoder(Model):
         keeps_batch = batch is None and "batch" not in dims
         return type(self)(
             self._design._replace(name=self.name), {**self.dims, **dims}, self.batch if keeps_batch else batch
-        )
+        )._read_from(self._file)
 
     def _stored(self) -> tuple[str, bytes]:
         """The weights are too large to copy, so it says where they are."""
@@ -182,7 +182,7 @@ class Decoder(Model):
 
     @cached_property
     def _in_training(self) -> Model:
-        return _Trained(self._design._replace(name=self.name), self.dims, self.batch)
+        return _Trained(self._design._replace(name=self.name), self.dims, self.batch)._read_from(self._file)
 
     @cached_property
     def _bound(self) -> Bound:  # type: ignore[override]

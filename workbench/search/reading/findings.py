@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workbench.search.files.export import table_file
+from workbench.search.files.export import is_for_reading, table_file
 from workbench.search.files.ledger import Trials
 from workbench.search.front import non_dominated
 from workbench.search.job import Outcome
@@ -80,8 +80,11 @@ class Findings:
         return dict(tables.point_of(trial, self._trials.points))
 
     def export(self, path: str | os.PathLike[str]) -> None:
-        """Write `results` to a `.csv` or `.parquet` file, with a column `on_front` added."""
-        save_as(path, table_file(self._exported(), user_path(path)))
+        """Write `results` to a `.csv` or `.parquet` file, with a column `on_front` added; or the front's main columns
+        to a `.tex` or `.md` file.
+        """
+        file = user_path(path)
+        save_as(path, table_file(self.front if is_for_reading(file) else self._exported(), file))
 
     def _outcomes(self) -> dict[int, Outcome]:
         """A copy, since another thread may be adding to them."""

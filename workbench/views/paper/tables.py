@@ -1,0 +1,77 @@
+"""Any table, result or sweep as LaTeX or Markdown."""
+
+import os
+from collections.abc import Sequence
+
+import pandas as pd
+
+from workbench.core import display, units
+from workbench.core.errors import InputError
+from workbench.core.options import check_choice
+from workbench.core.result import COLUMNS, Result
+from workbench.search import Study
+from workbench.search.files.export import is_sweep, sweep_text
+from workbench.storage.files import save_as, user_path
+from workbench.storage.typesetting import SUFFIXES, typeset
+
+Table = pd.DataFrame | pd.Series | Result | Study
+_MEASURED = [name for name in COLUMNS[COLUMNS.index("latency_ms") :] if name != "compile_time_s"]
+
+
+def format_table(table: Table, format: str = "latex", *, columns: Sequence[str] | None = None) -> str:
+    """A table as `latex` (a booktabs `tabular`) or `markdown`, with units in its headings.
+
+    Without `columns`, a sweep is its front, with what varies, the objectives and the limited columns. A result or a
+    comparison has a row for each quantity. Any other table has every column that holds something.
+    """
+    language = {"tex": "latex", "md": "markdown"}.get(name := str(format).strip().lower(), name)
+    check_choice("format", language, SUFFIXES.values())
+    frame = _frame(table)
+    if columns is not None:
+        columns = [columns] if isinstance(columns, str) else list(columns)
+        for column in (name for name in columns if name not in frame):
+            check_choice("column", column, map(str, frame))
+    if not len(frame.columns if columns is None else columns):
+        raise InputError("A table needs at least one column.")
+    if is_sweep(frame):
+        return sweep_text(frame, language, columns)
+    if columns is None and len(frame) and all(units.unit_suffix(str(name)) for name in frame.index):
+        return typeset(frame.T.rename(index=lambda name: display.label(str(name))), language, turned=True)  # as `bands`
+    is_results = set(COLUMNS) <= set(frame)
+    if columns is None:
+        columns = _telling(frame) if is_results else None
+        frame = frame if columns or frame.isna().all(axis=None) else frame.dropna(axis=1, how="all")
+    is_turned = isinstance(table, Result | pd.Series) or (is_results and frame.index.dtype.kind not in "iu")
+    kind = table._chip.kind if isinstance(table, Result) and table._chip else None
+    return typeset(frame[columns] if columns else frame, language, turned=is_turned, kind=kind)
+
+
+def save_table(table: Table, path: str | os.PathLike[str], *, columns: Sequence[str] | None = None) -> None:
+    """Write `format_table` to a `.tex` or `.md` file."""
+    if (suffix := user_path(path).suffix.lower()) not in SUFFIXES:
+        raise InputError(f"Cannot tell the format of {path}: end its name in .tex or .md.")
+    save_as(path, format_table(table, SUFFIXES[suffix], columns=columns).encode())
+
+
+def _frame(table: Table) -> pd.DataFrame:
+    if isinstance(table, Study):
+        return table.front
+    if isinstance(table, Result):
+        values = table.to_dict() | (table._chip.settings() if table._chip else {})
+        rate = f", at {display.rate(table._rate_samples_s)}" if table._rate_samples_s else ""
+        return pd.DataFrame([values], index=[f"{values['model']} on {values['hardware']}{rate}"])
+    if isinstance(table, pd.Series):
+        return pd.DataFrame([table.to_dict()], index=[str(table.name or "Value")])
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(f"Give a DataFrame, a result or a sweep, not a {type(table).__name__}.")
+    return table
+
+
+def _telling(frame: pd.DataFrame) -> list[str]:
+    """Of a table of results: what differs between the designs, and their main figures. Of one result, all figures."""
+    fields = [name for name in frame if name not in COLUMNS and name != "trial"]
+    differing = [name for name in (*COLUMNS[:4], *fields) if frame[name].dropna().astype(str).nunique() > 1]
+    headline = {name for mode in frame["mode"] for name in ("latency_ms", *display.headline(mode), "snr_db")}
+    measured = [name for name in _MEASURED if (len(frame) == 1 or name in headline) and frame[name].notna().any()]
+    failed = ["status", "reason"][: 1 + (len(frame) == 1)] * bool(frame["status"].ne("ok").any())
+    return [name for name in differing if name in COLUMNS] + failed + measured + [x for x in differing if x in fields]
