@@ -2,6 +2,7 @@ import json
 import shlex
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import workbench as wb
@@ -90,3 +91,41 @@ def test_run_writes_a_report(command, tmp_path):
     command("workbench run lenet --hw edge-npu --report paper --format 'MD, tex'")
     names = {f"{table}.{suffix}" for table in ("result", "layers", "components") for suffix in ("md", "tex")}
     assert {file.name for file in (tmp_path / "paper").iterdir()} == {*names, "provenance.txt"}
+
+
+def rows(table):
+    return pd.DataFrame(table).drop(columns=["model", "compile_time_s"]).astype(object).fillna(-1).to_dict("records")
+
+
+@pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
+def test_a_sweeps_command_gives_its_table_again(command, tmp_path):
+    study = wb.sweep(
+        [small(), "lenet"],
+        [wb.load_hardware("isaac", adc_bits=6), wb.load_hardware("edge-npu", array_size=8, name="mine")],
+        [{"core_count": range(8, 40, 4)}, {"array_size": [16, 32], "clock_period_ns": wb.Range(1, 2 + 1 / 3)}],
+        derived={"edp": "energy_pj * latency_ms"},
+        objectives={"edp": "min", "area_mm2": "max"},
+        limits={"latency_ms": {"small": 5}},
+        tied=[{"crossbar_count": "core_count * 2"}, {}],
+        where="core_count != 12",
+        rate_samples_s={"small": 30},
+        trials=5,
+        seed=2,
+        out="it's here",
+        progress=False,
+    )
+    record = wb.load_sweep(study.out).provenance()
+    assert record.command == study.provenance().command and "core_count=8:36:4" in record.command
+    assert [model["digest"] for model in record.models] == [small().digest, wb.load_model("lenet").digest]
+    again = command(record.command + " --provenance")
+    assert rows(again["results"]) == rows(study.results) and again["provenance"]["hardware"] == record.hardware
+    files = command(f"workbench report {shlex.quote(str(study.out))} --out paper --format md")["files"]
+    assert files == ["front.md", "provenance.txt"] and record.command in (tmp_path / "paper" / files[1]).read_text()
+
+
+def test_a_sweep_that_no_command_gives_says_why():
+    space = {"array_size": [8, 16]}
+    ruled = wb.Study("lenet", "edge-npu", space, where=lambda _: True).provenance()
+    batches = wb.Study([wb.load_model("lenet", batch=2), "cifar10_cnn"], "edge-npu", space).provenance()
+    assert ruled.command is None and "`where` is a function" in ruled.notes[0]
+    assert batches.command is None and "different sizes" in batches.notes[0]

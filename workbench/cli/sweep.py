@@ -49,6 +49,7 @@ def sweep(
     jobs: Annotated[int, Option(metavar="N", min=1, help="Local worker processes.")] = 1,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask scheduler's workers.")] = None,
     time_limit: Annotated[float | None, Option(metavar="SECONDS", help="End a trial that takes longer.")] = None,
+    provenance: a.Provenance = False,
     as_json: a.Json = False,
 ) -> None:
     """Search a space of designs for the best trade-offs."""
@@ -117,6 +118,7 @@ def sweep(
             note(f"Stopped, with {kept} kept in {out}. The same command goes on from there.")
             raise
         sure = study.robustness(jobs=jobs) if robustness else None
+        record = study.provenance() if provenance else None
     files = [out / name for name in ("front.csv", "results.csv", "results.parquet")]
     if sure is not None:
         files.append(out / "robustness.csv")
@@ -125,9 +127,12 @@ def sweep(
         tables = {"results": study.results, "front": study.front} | ({} if sure is None else {"robustness": sure})
         summary = {"out": str(study.out), "trials": study.trial_count, "objectives": study.objectives}
         summary["directions"] = study.directions
+        summary |= {"provenance": record.to_dict()} if record else {}
         say_json(summary | {name: table.to_dict("records") for name, table in tables.items()})
     else:
         say(f"{as_text(study, sure)}\n\nThe tables are {', '.join(map(str, files[:-1]))} and {files[-1]}.")
+        if record:
+            say(f"\n{record}")
 
 
 def _rates(given: list[str] | None) -> dict[Any, Any] | None:

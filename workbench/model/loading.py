@@ -43,12 +43,18 @@ def load_model(
     """
     declared = None if weight_inputs is None else checked_names("weight_inputs", weight_inputs)
     model = _loaded(source, checked_dims(dims), batch, example_inputs, declared)
+    return _noting_file(model, source, declared)
+
+
+def _noting_file(model: Model, source: Any, weight_inputs: str | Iterable[str] | None) -> Model:
+    """So that a result can say how to load it again."""
+    declared = None if weight_inputs is None else checked_names("weight_inputs", weight_inputs)
     if isinstance(source, Model):
         return model._read_from(source._file)
     if not isinstance(source, str | os.PathLike) or model.source:
         return model
     file: dict[str, Any] = {"source": str(user_path(source).absolute())}
-    return model._read_from(file if declared is None else file | {"weight_inputs": list(declared)})
+    return model._read_from(file if declared is None else file | {"weight_inputs": declared})
 
 
 def _loaded(
@@ -99,12 +105,14 @@ def load_one_of_many(
         if isinstance(source, Decoder):
             return load_model(source, dims=own, batch=batch)
         model = _described(source, own, batch)
-        return model if isinstance(model, Decoder) else load_model(model, batch=batch)
+        return _noting_file(model if isinstance(model, Decoder) else load_model(model, batch=batch), source, None)
     is_loaded = weight_inputs is None and isinstance(source, Model)
     graph, name = (source._unbound, source.name) if is_loaded else read(source, None, weight_inputs)
     names = {"batch", *Dimensions(graph).names, *options(graph)}
     own = {key: size for key, size in checked_dims(dims).items() if key in names}
-    return load_model(source, dims=own, batch=batch) if is_loaded else Model(graph, name, own, batch)
+    if is_loaded:
+        return load_model(source, dims=own, batch=batch)
+    return _noting_file(Model(graph, name, own, batch), source, weight_inputs)
 
 
 def is_described(source: Any) -> bool:

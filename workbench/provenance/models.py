@@ -9,8 +9,6 @@ from workbench.model import Model, load_model
 from workbench.model.model import TrainingGraph
 from workbench.model.training.recipe import Recipe
 
-USUAL_STEP = Recipe.of("cross_entropy", "momentum", None, ())  # what `--mode training` makes
-
 
 def described(model: Model) -> dict[str, Any]:
     """`source` is its name in the zoo or its file, and None if neither gives it."""
@@ -21,6 +19,12 @@ def described(model: Model) -> dict[str, Any]:
     if zoo := forward.source:
         return entry | {"source": zoo["source"]}
     return entry | (forward._file if forward._file and _is_in_its_file(forward) else {"source": None})
+
+
+def is_usual_step(model: Model, mode: str) -> bool:
+    """Whether it is the training step that a command makes of its forward model in this mode."""
+    usual = Recipe.of("cross_entropy", "momentum", None, ())
+    return isinstance(model, TrainingGraph) and model._recipe == usual and mode == "training"
 
 
 def _is_in_its_file(model: Model) -> bool:

@@ -72,7 +72,7 @@ def of_result(
 
 def _why_no_command(model: Model, network: Mapping[str, Any], options: Options) -> str | None:
     if isinstance(model, TrainingGraph):
-        if model._recipe != models.USUAL_STEP or options.mode != "training":
+        if not models.is_usual_step(model, options.mode):
             return "No command can name this training step, which was made in Python. Keep the script that made it."
         model = model.forward
     if not network["source"] and isinstance(model, Decoder | Spec):  # which ONNX cannot hold

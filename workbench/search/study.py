@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from workbench.hardware import Hardware
+    from workbench.provenance.record import Provenance
 
 MAX_ROWS = 200_000  # trials times models
 _QUICK_TRIALS = 2000
@@ -197,6 +198,14 @@ class Study(Findings):
         lost = sum(not outcome.parts for outcome in found.values())
         if lost or self._setup.cost_model_version != evaluation.COST_MODEL_VERSION:
             warnings.warn(summary.older_prices(lost), WorkbenchWarning, stacklevel=3)
+
+    def provenance(self) -> Provenance:
+        """A record to print: the versions, models, hardware and options, and a command that makes the sweep again."""
+        from workbench.model import load_model
+        from workbench.search.provenance import of_sweep
+
+        models = self._job.models if self._job else [load_model(**self._model_arguments(name)) for name in self.models]
+        return of_sweep(self, models, self.bases, self._folder, is_reopened=self._job is None)
 
     def _model_arguments(self, name: str) -> dict[str, Any]:
         """The keywords with which `load_model` gives one of the sweep's models."""

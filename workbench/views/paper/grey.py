@@ -59,7 +59,8 @@ def restyle(traces: list[Part], layout: Part) -> dict[str, str]:
             note |= {"y": 1, "yanchor": "bottom"}
     for name, axis in layout.items():
         if re.fullmatch(r"[xy]axis\d*", name) and "text" in axis.get("title", {}):
-            axis["title"]["text"] = axis["title"]["text"].replace("coloured", "shaded")
+            words = re.sub("</?sub>", "", axis["title"]["text"])  # small print would be too small
+            axis["title"]["text"] = words.replace("coloured", "shaded")
     return {_grey(lightness): strokes for lightness, strokes in _FILLS if strokes}
 
 
@@ -121,12 +122,13 @@ def _points(traces: list[Part], fills: dict[str, str]) -> None:
         marker, line = trace["marker"], trace.setdefault("line", {})
         color, symbol = marker.get("color", line.get("color")), marker.get("symbol", "circle")
         color = color if isinstance(color, str) else None
-        if color in fills and list(trace.get("x", ())) == [None]:  # a legend's key to bars
+        is_key = list(trace.get("x", ())) == [None]  # it is only in the legend
+        if is_key and color in fills:
             marker |= {"color": fills[color], "symbol": "square", "size": 11, "line": {"color": "black", "width": 0.5}}
             continue
-        is_key = bool(trace.get("name")) and "markers" in trace.get("mode", "markers") and color == style.INK
+        is_series = color == style.INK and "name" in trace and "markers" in trace.get("mode", "") and not is_key
         is_open = isinstance(symbol, str) and symbol.endswith("-open")
-        if is_open or (color in _NEUTRAL and not is_key):  # what stands behind the series, or points at one
+        if is_open or (color in _NEUTRAL and not is_series):  # what stands behind the series, or points at one
             marker["color"] = line["color"] = _grey(150 if color in (style.FAINT, style.GRID) else 0)
             marker.get("line", {}).pop("color", None)
             continue
@@ -150,7 +152,7 @@ def _points(traces: list[Part], fills: dict[str, str]) -> None:
 
 
 def _is_scaled(marker: Part) -> bool:
-    return np.ndim(marker.get("color")) == 1 and np.asarray(marker["color"]).dtype.kind in "fiu"
+    return np.ndim(marker.get("color", 0)) == 1 and np.asarray(marker["color"]).dtype.kind in "fiu"
 
 
 def _grey(lightness: int) -> str:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -14,7 +15,7 @@ from workbench.search.files.export import is_sweep, sweep_text
 from workbench.storage.files import save_as, user_path
 from workbench.storage.typesetting import SUFFIXES, typeset
 
-Table = pd.DataFrame | pd.Series | Result | Study
+Table: TypeAlias = pd.DataFrame | pd.Series | Result | Study
 _MEASURED = [name for name in COLUMNS[COLUMNS.index("latency_ms") :] if name != "compile_time_s"]
 
 
