@@ -1,8 +1,32 @@
+import gc
 import os
 import shutil
 from pathlib import Path
 
 import pytest
+
+# These go first, so that no worker is left with a long file while the other has finished.
+LONGEST_FILES = (
+    "test_explorer_in_browser.py",
+    "test_explorer_jobs_in_browser.py",
+    "test_notebooks.py",
+    "test_docs_examples.py",
+    "test_accuracy_notebook.py",
+    "test_whole_networks.py",
+    "test_hardware_contract.py",
+    "test_sweep_workers.py",
+    "test_explorer_state.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    places = {name: place for place, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: places.get(item.path.name, len(places)))
+
+
+def pytest_collection_finish():
+    # The modules and the tests stay until the end, so the cycle collector need not scan them again and again.
+    gc.freeze()
 
 
 def _missing(reason):
