@@ -1,10 +1,8 @@
 """Whole jobs in the explorer, with the slips that people make in them. One server and one page serve them all."""
 
+import contextlib
 import re
 import shlex
-import subprocess
-import sys
-from pathlib import Path
 
 import onnx
 import pandas as pd
@@ -14,6 +12,7 @@ from playwright.sync_api import expect
 import workbench as wb
 from tests.widgets.lab import opened
 from tests.widgets.steps import OVERFLOWING, POINTS, finished, plotted, shows, start, sweep, varied
+from workbench import cli
 from workbench.core.units import quantity
 from workbench.model import Builder
 from workbench.storage.shipped import shipped_folder
@@ -50,7 +49,9 @@ def column(lab, number):
 
 def shell(line, cwd):
     program, *arguments = shlex.split(line)
-    subprocess.run([Path(sys.executable).with_name(program), *arguments], cwd=cwd, check=True)
+    with contextlib.chdir(cwd), pytest.raises(SystemExit) as ending:
+        cli.main(arguments)
+    assert program == "workbench" and not ending.value.code
 
 
 def test_the_page_shows_numba_at_work(lab):

@@ -15,6 +15,7 @@ from jupyter_client.manager import run_kernel
 from playwright.sync_api import sync_playwright
 
 import workbench as wb
+from workbench import cli
 from workbench.storage.shipped import shipped_folder
 
 FOLDER = shipped_folder("notebooks")
@@ -119,8 +120,9 @@ def test_the_sweep_notebook_gives_the_table_of_the_command(tmp_path):
     space = {"core_count": [1, 4, 8, 16], "crossbar_size": [32, 128], "crossbar_count": [8, 32]}
     run("sweep.ipynb", tmp_path, models=["lenet"], hardware="isaac", space=space, trials=10, out="notebook")
     varied = [f"--vary={name}={','.join(map(str, values))}" for name, values in space.items()]
-    command = ["sweep", "lenet", "--hw=isaac", *varied, "--trials=10", "--out=command"]
-    subprocess.run([sys.executable, "-c", "from workbench.cli import main; main()", *command], cwd=tmp_path, check=True)
+    with pytest.raises(SystemExit) as ending:
+        cli.main(["sweep", "lenet", "--hw=isaac", *varied, "--trials=10", f"--out={tmp_path / 'command'}"])
+    assert not ending.value.code
     notebook, command = (pd.read_parquet(tmp_path / out / "results.parquet") for out in ("notebook", "command"))
     assert set(notebook["status"]) == {"ok", "infeasible"}
     pd.testing.assert_frame_equal(notebook.drop(columns="compile_time_s"), command.drop(columns="compile_time_s"))
