@@ -75,6 +75,14 @@ def test_results_have_a_row_for_each_quantity():
     assert ["Cycles", f"{results['8'].metrics['cycles']:,}"] in cells(format_table(results["8"], "markdown"))
 
 
+def test_ratios_get_no_unit():
+    table = pd.DataFrame({"field": ["core_count"], "latency_ms": [0.5], "halved_energy_pj": [2.0]})
+    assert cells(format_table(table, "markdown")) == [
+        ["Field", "Latency ratio, doubled", "Energy ratio, halved"],
+        ["core_count", "0.5", "2"],
+    ]
+
+
 def test_bad_input_is_named(study, tmp_path):
     for call, words in (
         (lambda: format_table(study, "html"), "format"),

@@ -43,7 +43,9 @@ class Provenance:
                 for key, value in entry.items():
                     if key != "name" and value not in (None, {}):
                         yield "", f"  {key.replace('_', ' ')}: {_text(value)}"
-        yield "Options", _text(self.options)
+        listed = {name: value for name, value in self.options.items() if isinstance(value, Mapping | list)}
+        yield "Options", _text({name: value for name, value in self.options.items() if name not in listed})
+        yield from (("", f"  {name}: {_text(value)}") for name, value in listed.items())
         yield "Command", self.command or "none"
         yield from (("Note", note) for note in self.notes)
 
@@ -54,4 +56,5 @@ def versions(cost_model_version: int, packages: Iterable[str] = PACKAGES) -> dic
 
 
 def _text(value: Any) -> str:
-    return ", ".join(f"{key}={each}" for key, each in value.items()) if isinstance(value, Mapping) else str(value)
+    parts = [f"{key}={each}" for key, each in value.items()] if isinstance(value, Mapping) else value
+    return ", ".join(map(str, parts)) if isinstance(parts, list) else str(parts)

@@ -56,7 +56,7 @@ function arranged({ data, layout: given, width, plotHeight }, left, right) {
     // Names too close for level text are turned, and then each is best on one line.
     if (words.length && length / new Set(words).size < 55) axis.labelalias = Object.fromEntries(words.map((each) => [each, String(each).replaceAll("<br>", " ")]));
     if (name[0] === "x") axis.tickangle = isNamed ? "auto" : 0;
-    axis.autotickangles = [0, -45, -90];
+    axis.autotickangles = to - from < 1 ? [0, -90] : [0, -45, -90]; // a slant would reach into the next panel
     if (!axis.dtick && !axis.tickvals && !isNamed && name[0] === "x") axis.nticks = Math.max(3, Math.round(length / 45));
   }
   for (const note of layout.annotations ?? []) note.text = wrapped(note.text ?? "", across, font);
@@ -107,7 +107,9 @@ function separate(svg, width) {
   const placed = [], isFree = (area, gap) => !placed.some((other) => meet(area, other, gap));
   for (const tick of inked(svg, TICKS)) {
     const isSlanted = /rotate\((?!0)/.test(tick.getAttribute("transform") ?? "");
-    if (isSlanted || isFree(box(tick), tick.matches(".annotation") ? 16 : 4)) placed.push(box(tick));
+    const isOnLines = tick.matches(".annotation"), isWord = isOnLines && !/^[-−≤\d]/.test(tick.textContent);
+    if (isWord && !isFree(box(tick), 4)) shift(tick, 0, LINE + 6); // to the other side of its axis
+    if (isSlanted || isFree(box(tick), isOnLines && !isWord ? 10 : 4)) placed.push(box(tick));
     else tick.remove();
   }
   placed.push(...all(svg, ".scatterlayer .trace:has(.textpoint) .point").map(box));
@@ -131,7 +133,8 @@ function flowLegend(svg, width, top) {
   for (const entry of entries) {
     const holder = flow.appendChild(document.createElementNS(SVG, "g")), text = entry.querySelector("text");
     holder.append(entry);
-    if (text && !entry.querySelector(".legendlines path")) shift(text, -10, 0);
+    const keyEnd = Math.max(...all(entry, "path").map((each) => box(each).right));
+    if (text && Number.isFinite(keyEnd)) shift(text, keyEnd + 4 - box(text).left, 0);
     while (text && box(holder).width > width - 2 * PAD && text.textContent.length > 4) {
       const middle = text.textContent.length >> 1;
       text.textContent = `${text.textContent.slice(0, middle - 1)}…${text.textContent.slice(middle + 1)}`;

@@ -89,7 +89,7 @@ def _plot_height(traces: list[dict[str, Any]], layout: dict[str, Any], width: fl
         return 0.85 * min(width, 520)
     bars = [trace for trace in traces if trace["type"] == "bar" and trace.get("orientation") == "h"]
     names = {name for trace in bars for name in trace.get("y", ()) if isinstance(name, str)}
-    least = min(_THIN_ROW_PIXELS * grey.row_count(bars), _MOST_PIXELS)
+    least = min(_THIN_ROW_PIXELS * grey.row_count(bars), _MOST_PIXELS * (1.6 if "ticktext" in axis else 1))
     if rows := len(axis.get("ticktext", names)):
         side_by_side = len({trace.get("offsetgroup", id(trace)) for trace in bars if "xaxis" not in trace})
         is_grouped = layout.get("barmode", "group") == "group" and side_by_side > 1

@@ -10,12 +10,14 @@ from workbench.core import display, units
 from workbench.core.errors import InputError
 from workbench.core.options import check_choice
 from workbench.core.result import COLUMNS, Result
+from workbench.influence.findings import HALVED, MODE_RATIOS, RATIOS
 from workbench.search import Study
 from workbench.search.files.export import is_sweep, sweep_text
 from workbench.storage.files import save_as, user_path
 from workbench.storage.typesetting import SUFFIXES, typeset
 
 Table: TypeAlias = pd.DataFrame | pd.Series | Result | Study
+_RATIOS = {*RATIOS, *(name for names in MODE_RATIOS.values() for name in names)}
 _MEASURED = [name for name in COLUMNS[COLUMNS.index("latency_ms") :] if name != "compile_time_s"]
 
 
@@ -36,6 +38,10 @@ def format_table(table: Table, format: str = "latex", *, columns: Sequence[str] 
         raise InputError("A table needs at least one column.")
     if is_sweep(frame):
         return sweep_text(frame, language, columns)
+    if {"field", "wasted"} & {*frame, *frame.index.names} and any(
+        str(x).removeprefix(HALVED) in _RATIOS for x in frame
+    ):
+        return typeset(_as_ratios(frame, columns), language)
     if columns is None and len(frame) and all(units.unit_suffix(str(name)) for name in frame.index):
         return typeset(frame.T.rename(index=lambda name: display.label(str(name))), language, turned=True)  # as `bands`
     is_results = set(COLUMNS) <= set(frame)
@@ -66,6 +72,15 @@ def _frame(table: Table) -> pd.DataFrame:
     if not isinstance(table, pd.DataFrame):
         raise InputError(f"Give a DataFrame, a result or a sweep, not a {type(table).__name__}.")
     return table
+
+
+def _as_ratios(frame: pd.DataFrame, columns: Sequence[str] | None) -> pd.DataFrame:
+    """The table of `sensitivity`, whose ratios are named as if they had units."""
+    wordy = [way + name for way in ("", HALVED) for name in ("status", "reason")] + [f"{HALVED}value"]
+    frame = frame[list(columns)] if columns else frame.drop(columns=wordy, errors="ignore").dropna(axis=1, how="all")
+    ways = {"": "doubled", HALVED: "halved"}
+    headings = {way + name: f"{display.label(name)} ratio, {word}" for way, word in ways.items() for name in _RATIOS}
+    return frame.rename(columns=headings)
 
 
 def _telling(frame: pd.DataFrame) -> list[str]:

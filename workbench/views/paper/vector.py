@@ -102,11 +102,12 @@ def _parallel(trace: Part, layout: Part) -> list[Part]:
         for x, words in zip(placed[len(values) :], axis.get("ticktext", map(units.number, ticks)), strict=True):
             rules.append({"type": "line", "x0": x, "x1": x, "y0": row - 0.07, "y1": row + 0.07, "line": {"width": 0.8}})
             look = {"yanchor": "bottom", "yshift": 3, "showarrow": False}
+            look["xanchor"] = {0: "left", 1: "right"}.get(round(x, 6), "center")
             notes.append({"x": x, "y": row, "text": words, "name": "tick", **look})
     count, lines = len(places), np.column_stack([*places, np.full(len(places[0]), np.nan)])
     labels = [axis.get("label", "") for axis in trace["dimensions"]]
     layout |= {
-        "xaxis": {"visible": False, "range": [-0.12, 1.1]},
+        "xaxis": {"visible": False, "range": [-0.04, 1.02]},
         "yaxis": style.row_axis(count, list(range(count)), labels, 12) | {"showline": False, "ticks": ""},
         "shapes": rules,
         "annotations": [*notes, *layout.get("annotations", ())],
