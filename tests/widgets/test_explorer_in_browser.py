@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 import workbench as wb
 from tests.views.samples import HOSTILE, hostile_model, own_components, tiny_decoder
-from tests.widgets.lab import opened
+from tests.widgets.lab import PATIENCE_MS, opened
 from tests.widgets.steps import OVERFLOWING, POINTS, finished, plotted, shows, start, sweep
 from workbench.core import display
 from workbench.core.units import quantity
@@ -177,7 +177,7 @@ def test_a_sweep_is_drawn_loaded_compared_and_taken_away(lab):
 
     report = lab.download("report.html")
     offline = lab.page.context.browser.new_context(offline=True).new_page()
-    offline.goto(report.as_uri())
+    offline.goto(report.as_uri(), timeout=PATIENCE_MS)
     expect(offline.locator("h2:text-is('Pareto front') + div").locator(POINTS)).to_have_count(len(fitting))
     offline.close()
 
