@@ -14,7 +14,7 @@ from workbench.hardware.pricing.area import area_mm2
 from workbench.search.samplers.turns import shares
 
 CORES = {"core_count": [8, 16, 32, 64]}
-KINDS = {"digital-cim": {"core_count": [2, 4]}, "edge-npu": {"array_size": [8, 16]}}
+KINDS = {"digital-cim": {"core_count": [8, 16]}, "edge-npu": {"array_size": [8, 16]}}
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +112,7 @@ def test_the_area_is_known_before_compiling(lenet, name, changes):
 
 
 def test_the_command_asks_the_same(both, tmp_path, capsys):
-    words = "sweep lenet cifar10_cnn --hw digital-cim --hw edge-npu --vary digital-cim:core_count=2,4 "
+    words = "sweep lenet cifar10_cnn --hw digital-cim --hw edge-npu --vary digital-cim:core_count=8,16 "
     words += "--vary array_size=8,16 --set edge-npu:core_count=2 --tie vector_width=core_count*8 --where array_size>8 "
     words += "--derive edp=energy_pj*latency_ms --objective edp --limit lenet:latency_ms=5 --rate lenet=10 --rate 30 "
     with pytest.raises(SystemExit) as ended:

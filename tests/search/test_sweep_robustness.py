@@ -18,7 +18,7 @@ PHI = NormalDist().cdf
 def design(latency_ms=1.0, **areas):
     """Each component is known within a factor of 2, and takes as many pJ as mm²."""
     total = sum(areas.values())
-    row = {"status": "ok", "latency_ms": latency_ms, "area_mm2": total, "energy_pj": total}
+    row = {"status": "ok", "latency_ms": latency_ms, "area_mm2": total, "energy_pj": total, "product": total**2}
     parts = {name: [area, area] for name, area in areas.items()}
     return Outcome({}, {}, [row], parts=[parts], spreads=dict.fromkeys(areas, [2, 2]), terms=[{}])
 
@@ -53,8 +53,8 @@ def test_a_derived_column_is_worked_out_again():
 
 
 def test_real_chips_agree_with_plain_draws_on_their_results(lenet):
-    space = {"digital-cim": {"core_count": [1, 4], "crossbar_size": [64]}, "edge-npu": {"core_count": [1, 8]}}
-    study = wb.sweep(lenet, list(space), space, objectives=["energy_pj", "area_mm2"], limits={"area_mm2": 40})
+    space = {"digital-cim": {"core_count": [4, 32]}, "edge-npu": {"shared_memory_bytes": [2**20, 2**25]}}
+    study = wb.sweep(lenet, list(space), space, objectives=["energy_pj", "area_mm2"], limits={"area_mm2": 60})
     rng, errors, draws = np.random.default_rng(1), {}, 20_000
     costs = np.zeros((4, 2, draws))
     for trial in range(4):
@@ -62,7 +62,7 @@ def test_real_chips_agree_with_plain_draws_on_their_results(lenet):
         for name, *figures in wb.evaluate(lenet, chip).components.iloc[:, :3].itertuples(index=False):
             error = errors.setdefault(name, rng.normal(size=(2, draws)))
             costs[trial] += np.c_[figures] * np.c_[list(chip._spreads()[name])] ** error
-    within = costs[:, 1] <= 40
+    within = costs[:, 1] <= 60
     on_front = [within[n] & ~(within & (costs < costs[n]).all(axis=1)).any(axis=0) for n in range(4)]
     table = study.robustness()
     assert list(table["within_limits_share"]) == pytest.approx(within.mean(axis=1), abs=0.04)
