@@ -1,16 +1,20 @@
+import ast
 import math
 import shutil
 from pathlib import Path
 from statistics import NormalDist
 
 import numpy as np
+import papermill
 import pytest
 
 import workbench as wb
+from workbench.search import front as fronts
 from workbench.search.asking.formula import Formula
 from workbench.search.goals import Goals
 from workbench.search.job import Outcome
 from workbench.search.reading.robustness import robustness
+from workbench.storage.shipped import shipped_folder
 
 PHI = NormalDist().cdf
 
@@ -81,8 +85,28 @@ def test_a_released_sweep_is_evaluated_again_and_stays_as_it_is(tmp_path, name):
     with pytest.warns(wb.WorkbenchWarning, match="earlier cost models"):
         table = study.robustness(progress=False)
     assert list(table["trial"]) == list(study.results["trial"].unique())
-    assert (table["front_share"][table["on_front"]] > 0).all() and study._repriced
+    assert (table["front_share"][table["on_front"]] > 0).all() and (table["within_limits_share"] > 0).any()
     assert {file: file.read_bytes() for file in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 5])
+def test_small_and_large_tables_have_the_same_front(monkeypatch, width):
+    costs = np.random.default_rng(width).integers(0, 9, (300, width)).astype(float)
+    costs[:, 0] = costs[:, 0] // 4 - costs[:, 1:].sum(axis=1)
+    small = list(fronts.non_dominated(costs))
+    monkeypatch.setattr(fronts, "_MOST_FOR_SETS", 0)
+    assert small == list(fronts.non_dominated(costs)) != []
+
+
+def test_one_notebook_takes_a_requirement_to_a_chip(tmp_path):
+    notebook = shipped_folder("notebooks") / "product-requirement.ipynb"
+    parameters = {"camera_name": "cifar10_cnn", "trials": 8}
+    done = papermill.execute_notebook(notebook, tmp_path / "done.ipynb", parameters, cwd=tmp_path, progress_bar=False)
+    nodes = [node for cell in done.cells if cell.cell_type == "code" for node in ast.walk(ast.parse(cell.source))]
+    assert not any(isinstance(x, ast.For | ast.While | ast.comprehension | ast.FunctionDef | ast.Lambda) for x in nodes)
+    chosen = wb.evaluate("cifar10_cnn", tmp_path / "results/product/chosen.yaml", rate_samples_s=30).metrics
+    assert chosen["power_mw"] < 180 and chosen["area_mm2"] < 10
+    assert f"chip of {chosen['area_mm2']:.1f} mm²" in done.cells[-1].outputs[0].data["text/markdown"]
 
 
 def test_hardware_without_a_known_error_says_so(lenet):

@@ -4,13 +4,30 @@ from bisect import bisect_left, bisect_right
 
 import numpy as np
 
+_MOST_FOR_SETS = 2048  # rows. Their memory grows with the square.
+
 
 def non_dominated(costs: np.ndarray) -> np.ndarray:
     """The indices of the rows that no other row beats, best first column first. Lower is better; ties all stay."""
     # In this order a row can be beaten only by one before it.
     order = np.lexsort(costs.T[::-1])
+    if len(costs) <= _MOST_FOR_SETS:
+        return order[_by_sets(costs[order])]
     kept = _by_staircase(costs, order) if costs.shape[1] <= 3 else _by_elimination(costs, order)
     return np.array(kept, dtype=int)
+
+
+def _by_sets(rows: np.ndarray) -> np.ndarray:
+    """Which of these sorted rows are unbeaten. A set of rows is a string of bits, so no loop runs over them."""
+    is_new = np.append(True, (rows[1:] != rows[:-1]).any(axis=1))[: len(rows)]
+    distinct, index = rows[is_new], np.arange(is_new.sum())
+    alone = np.zeros((len(index), len(index) // 64 + 1), np.uint64)
+    alone[index, index // 64] = np.uint64(1) << (index % 64).astype(np.uint64)
+    no_worse = np.bitwise_or.accumulate(alone) ^ alone
+    for column in distinct.T[1:]:
+        ranked = column.argsort(kind="stable")
+        no_worse[ranked] &= np.bitwise_or.accumulate(alone[ranked])
+    return ~no_worse.any(axis=1)[is_new.cumsum() - 1]
 
 
 def _by_staircase(costs: np.ndarray, order: np.ndarray) -> list[int]:

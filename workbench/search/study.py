@@ -7,7 +7,7 @@ import inspect
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,8 +25,9 @@ from workbench.search.files.ledger import Ledger, Trials
 from workbench.search.goals import Objectives, Row
 from workbench.search.job import Job, Outcome
 from workbench.search.prepare import Question, check_runnable, prepare, reopen
-from workbench.search.reading import robustness, summary, tables
+from workbench.search.reading import summary, tables
 from workbench.search.reading.findings import Findings
+from workbench.search.reading.robustness import DRAWS, MAX_DRAWS, Pricing
 from workbench.search.samplers import DEFAULT_SAMPLER
 from workbench.search.setup import Setup, checked_where
 from workbench.search.space import Point
@@ -37,10 +38,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from workbench.hardware import Hardware
-    from workbench.provenance.record import Provenance
 
 MAX_ROWS = 200_000  # trials times models
-_QUICK_TRIALS = 2000
 
 
 class Study(Findings):
@@ -106,8 +105,7 @@ class Study(Findings):
         self._where = where
         self._stop = threading.Event()
         self._busy = threading.Lock()
-        self._repriced: dict[int, Outcome] = {}  # trials stored without breakdowns, with those added
-        self._last_robustness: tuple[tuple[int, ...], pd.DataFrame] | None = None
+        self._pricing = Pricing(setup.goals)
         self.out: Path | None = folder.path if folder else None
 
     def __repr__(self) -> str:
@@ -143,9 +141,7 @@ class Study(Findings):
         base = self._setup.base_of(point := self.point(trial))
         return base.name, Rules(self.bases[base.name], base.space, base.tied, ()).completed(point)
 
-    def robustness(
-        self, draws: int = robustness.DRAWS, *, seed: int = 0, jobs: int = 1, progress: bool = True
-    ) -> pd.DataFrame:
+    def robustness(self, draws: int = DRAWS, *, seed: int = 0, jobs: int = 1, progress: bool = True) -> pd.DataFrame:
         """How each trial fares when all are priced again under `draws` draws of the component models' known error.
 
         The columns are `trial`, `front_share`, `within_limits_share`, `on_front` and `twin`: for a design of the
@@ -155,57 +151,27 @@ class Study(Findings):
         check_count("draws", draws, 1)
         check_count("seed", seed, 0)
         check_switch("progress", progress)
-        if draws > robustness.MAX_DRAWS:
-            raise InputError(f"draws is at most {robustness.MAX_DRAWS:,}, not {draws:,}.")
+        if draws > MAX_DRAWS:
+            raise InputError(f"draws is at most {MAX_DRAWS:,}, not {draws:,}.")
         outcomes = self._outcomes()
-        key = len(outcomes), draws, seed
-        if self._last_robustness is None or self._last_robustness[0] != key:
-            if not all(outcome.spreads for outcome in self._priced(outcomes).values()):
-                check_known_error(self)
-            bare = {number: outcome for number, outcome in self._priced(outcomes).items() if outcome.parts is None}
-            self._add_breakdowns(bare, Staffing(jobs, None, None, None), progress)
-            front = self._front_trials(outcomes)
-            table = robustness.robustness(self._setup.goals, outcomes | self._repriced, front, draws, seed)
-            self._last_robustness = key, table
-        return self._last_robustness[1].copy()
+        if not all(outcome.spreads for outcome in self._pricing.priced(outcomes).values()):
+            check_known_error(self)
+        if bare := self._pricing.bare(outcomes):
+            assert self._folder
+            job = self._job or reopen(self._folder, self._setup, mixes_rows=False)
+            job = replace(job, options=replace(job.options, fidelity="estimate", snr=False, accuracy=False, data=None))
+            with open_workers(job, Staffing(jobs, None, None, None), False) as workers:
+                again = driver.evaluate_all(bare, workers, threading.Event())
+                lost = self._pricing.add(outcomes, _bar("Breakdowns", 0, len(bare), progress, again))
+            if lost or self._setup.cost_model_version != evaluation.COST_MODEL_VERSION:
+                warnings.warn(summary.older_prices(lost), WorkbenchWarning, stacklevel=2)
+        return self._pricing.table(outcomes, self._front_trials(outcomes), draws, seed).copy()
 
     def _robustness_at_hand(self) -> pd.DataFrame | None:
         """The last that was asked for, if no trial has come since. Or else the usual one, if it takes only a moment."""
         outcomes = self._outcomes()
-        if self._last_robustness and self._last_robustness[0][0] == len(outcomes):
-            return self._last_robustness[1]
-        priced = self._priced(outcomes).values()
-        is_quick = 0 < len(priced) <= _QUICK_TRIALS and all(x.spreads and x.parts and all(x.parts) for x in priced)
-        return self.robustness() if is_quick else None
-
-    def _priced(self, outcomes: dict[int, Outcome]) -> dict[int, Outcome]:
-        """The trials that have all that the goals ask."""
-        return {number: x for number, x in (outcomes | self._repriced).items() if self._setup.goals.values(x.rows)}
-
-    def _add_breakdowns(self, outcomes: Mapping[int, Outcome], staffing: Staffing, progress: bool) -> None:
-        """Their rows stay as stored, and only the components' shares are new. Nothing is written."""
-        if not outcomes:
-            return
-        assert self._folder
-        job = self._job or reopen(self._folder, self._setup, mixes_rows=False)
-        job = replace(job, options=replace(job.options, fidelity="estimate", snr=False, accuracy=False, data=None))
-        points, found = {number: outcome.point for number, outcome in outcomes.items()}, {}
-        with open_workers(job, staffing, False) as workers, _bar("Breakdowns", 0, len(points), progress) as bar:
-            for number, again in driver.evaluate_all(points, workers, threading.Event()):
-                found[number] = replace(outcomes[number], parts=again.parts or [], spreads=again.spreads)
-                bar.update()
-        self._repriced |= found
-        lost = sum(not outcome.parts for outcome in found.values())
-        if lost or self._setup.cost_model_version != evaluation.COST_MODEL_VERSION:
-            warnings.warn(summary.older_prices(lost), WorkbenchWarning, stacklevel=3)
-
-    def provenance(self) -> Provenance:
-        """A record to print: the versions, models, hardware and options, and a command that makes the sweep again."""
-        from workbench.model import load_model
-        from workbench.search.provenance import of_sweep
-
-        models = self._job.models if self._job else [load_model(**self._model_arguments(name)) for name in self.models]
-        return of_sweep(self, models, self.bases, self._folder, is_reopened=self._job is None)
+        last = self._pricing.last(outcomes)
+        return self.robustness() if last is None and self._pricing.is_quick(outcomes) else last
 
     def _model_arguments(self, name: str) -> dict[str, Any]:
         """The keywords with which `load_model` gives one of the sweep's models."""
@@ -400,7 +366,9 @@ def _check_reporting(progress: bool, on_row: object) -> None:
         raise InputError(f"on_row must be a function of a row, not {type(on_row).__name__}.")
 
 
-def _bar(title: str, done: int, total: int, shown: bool) -> Any:
+def _bar(title: str, done: int, total: int, shown: bool, over: Iterable[Any] | None = None) -> Any:
     from workbench.core.progress import progress_bar
 
-    return progress_bar(desc=title, initial=done, total=total, unit="trial", disable=not shown, mininterval=0.25)
+    return progress_bar(
+        iterable=over, desc=title, initial=done, total=total, unit="trial", disable=not shown, mininterval=0.25
+    )

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 from workbench.search.front import non_dominated
 from workbench.search.goals import Goals, signs
 from workbench.search.job import Outcome
+from workbench.search.space import Point
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,6 +34,7 @@ _PRICED = {
 _CHUNK_VALUES = 1 << 20  # designs times draws that are priced at once
 _TWIN_DRAWS = 100
 _PIVOTS = 24
+_QUICK_TRIALS = 2000
 
 
 class Sureness(NamedTuple):
@@ -40,6 +43,42 @@ class Sureness(NamedTuple):
     front_share: np.ndarray
     within_limits_share: np.ndarray
     twin: list[int | None]  # for a design of the front, the nearest that cannot be told from it
+
+
+class Pricing:
+    """What a sweep keeps between two questions about its robustness: the last answer, and breakdowns that it lacked."""
+
+    def __init__(self, goals: Goals) -> None:
+        self._goals = goals
+        self._completed: dict[int, Outcome] = {}
+        self._last: tuple[tuple[int, int, int], pd.DataFrame] | None = None
+
+    def priced(self, outcomes: dict[int, Outcome]) -> dict[int, Outcome]:
+        """The trials that have all that the goals ask."""
+        return {number: each for number, each in (outcomes | self._completed).items() if self._goals.values(each.rows)}
+
+    def bare(self, outcomes: dict[int, Outcome]) -> dict[int, Point]:
+        """Those of them that were stored without breakdowns."""
+        return {number: each.point for number, each in self.priced(outcomes).items() if each.parts is None}
+
+    def add(self, outcomes: Mapping[int, Outcome], again: Iterable[tuple[int, Outcome]]) -> int:
+        """Take the breakdowns of trials that were evaluated again, but not their rows. Returns how many have none."""
+        new = {number: replace(outcomes[number], parts=x.parts or [], spreads=x.spreads) for number, x in again}
+        self._completed |= new
+        return sum(not outcome.parts for outcome in new.values())
+
+    def is_quick(self, outcomes: dict[int, Outcome]) -> bool:
+        priced = self.priced(outcomes).values()
+        return 0 < len(priced) <= _QUICK_TRIALS and all(x.spreads and x.parts and all(x.parts) for x in priced)
+
+    def last(self, outcomes: Mapping[int, Outcome]) -> pd.DataFrame | None:
+        return self._last[1] if self._last and self._last[0][0] == len(outcomes) else None
+
+    def table(self, outcomes: dict[int, Outcome], front: Sequence[int], draws: int, seed: int) -> pd.DataFrame:
+        key = len(outcomes), draws, seed
+        if self._last is None or self._last[0] != key:
+            self._last = key, robustness(self._goals, outcomes | self._completed, front, draws, seed)
+        return self._last[1]
 
 
 def robustness(
