@@ -201,6 +201,7 @@ def test_a_training_graph_is_a_training_step(chip):
 def test_an_option_acts_or_is_refused(chip, option):
     data = {"input": np.ones((BATCH, 3, 6, 6), np.float32)}
     value = {"mapping": "energy", "strategy": "search", "data": data, "rate_samples_s": 1}.get(option, True)
+    value = {"*": {"activation_bits": 4}} if option == "layer_bits" else value
     # A search has nothing to try on one device, so it is quick.
     small = chip.replace(devices_per_node=1) if hasattr(chip, "devices_per_node") else chip
     plain, result = wb.evaluate(network(), small), wb.evaluate(network(), small, **{option: value})
@@ -213,6 +214,9 @@ def test_an_option_acts_or_is_refused(chip, option):
         assert result.metrics["power_mw"] == approx(result.metrics["energy_pj"] / 1e9)
     elif option == "mapping":
         assert result.metrics["energy_pj"] <= plain.metrics["energy_pj"]
+    elif option == "layer_bits":
+        assert result.metrics["energy_pj"] != plain.metrics["energy_pj"]
+        assert result.metrics["area_mm2"] == plain.metrics["area_mm2"]
     elif option == "strategy":
         assert result.strategy and result.metrics["latency_ms"] <= plain.metrics["latency_ms"]
     else:

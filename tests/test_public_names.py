@@ -12,9 +12,9 @@ import workbench as wb
 from workbench import cli
 from workbench.cluster.strategy import Strategy
 from workbench.core.result import COLUMNS, COUNT_COLUMNS, TABLE_COLUMNS
-from workbench.crossbar.accuracy import AccuracyReport
 from workbench.crossbar.program import Program
 from workbench.hardware.loading import KINDS
+from workbench.precision import AccuracyReport
 
 SURFACE = Path(__file__).with_name("public_surface.txt")
 # Members that have no underscore only because other modules of ours use them.

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from workbench.core.errors import DeadlockError, InfeasibleError, InputError, UnsupportedError
+from workbench.core.layer_bits import LayerBits
 from workbench.core.options import OPTIONAL, Options, check_arrays, check_positive
 from workbench.core.result import Result, failure
 
@@ -16,10 +17,10 @@ if TYPE_CHECKING:
     import numpy as np
 
     from workbench.cluster.strategy import Strategy
-    from workbench.crossbar.accuracy import AccuracyReport
     from workbench.crossbar.program import Program
     from workbench.hardware import CrossbarHardware, Hardware
     from workbench.model import Model
+    from workbench.precision import AccuracyReport
 
 STAGES = ("graph", "lower", "map", "route", "schedule", "emit")
 Kind = TypeVar("Kind", bound="Hardware")
@@ -71,7 +72,7 @@ def evaluate(
     accuracy: bool = False,
     data: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     strategy: str | os.PathLike[str] | Strategy | None = None,
-    layer_bits: Mapping[str, Mapping[str, int]] | None = None,
+    layer_bits: LayerBits | None = None,
     rate_samples_s: float | None = None,
 ) -> Result:
     """Evaluate one model on one design. A design that does not fit is a result with a reason, not an error.
@@ -89,6 +90,7 @@ def evaluate(
         data: inputs, and optionally labels, for either of the two: an `.npz` file or arrays by name. Implies `snr`.
         strategy: how a cluster splits the model: `data` (the default), `search`, a file or a result's `strategy`.
         layer_bits: widths for the layers that match a glob, such as `{"layer1*": {"weight_bits": 4}}`.
+            Of two globs that match a layer, the later wins. A width above the chip's own is `infeasible`.
         rate_samples_s: give power and energy at this rate, idle time included. Above its own, a chip is `infeasible`.
 
     The result is `unsupported` if the hardware lacks the mode, the fidelity or another option that is given.
@@ -120,35 +122,47 @@ def accuracy(
     seed: int = 0,
     mode: str = "latency",
     mapping: str | None = None,
+    layer_bits: LayerBits | None = None,
 ) -> AccuracyReport:
-    """Simulate a crossbar chip's quantisation and noise in full. Raises InfeasibleError if the model does not fit.
+    """Simulate a chip's quantisation and any noise in full. Raises InfeasibleError if the model does not fit.
 
     `data` is an `.npz` file or arrays by name: the model's inputs, and optionally `labels`. Without it the inputs
     are random. `mode` and `mapping` choose the mapping, and so the split into crossbars.
     """
-    from workbench.crossbar import backend as crossbar
-
-    chip = as_crossbar(hardware, "a simulation of accuracy")
-    options = Options(mode=mode, mapping=mapping, seed=seed, accuracy=True, data=data)
+    chip = as_hardware(hardware)
+    module: Any = backend(chip)
+    if "accuracy" not in module.OPTIONS:
+        raise InputError(f"Only a chip has a simulation of accuracy, and {chip.name} is of kind {chip.kind!r}.")
+    options = Options(mode=mode, mapping=mapping, seed=seed, accuracy=True, data=data, layer_bits=layer_bits)
     check_supported(chip, options)
-    return crossbar.accuracy(as_model(model), chip, options)
+    return module.accuracy(as_model(model), chip, options)
 
 
-def compile(model: Any, hardware: Any, *, mode: str = "latency", mapping: str | None = None) -> Program:
+def compile(
+    model: Any, hardware: Any, *, mode: str = "latency", mapping: str | None = None, layer_bits: LayerBits | None = None
+) -> Program:
     """Compile a model for a crossbar chip. Raises InfeasibleError if it does not fit."""
     from workbench.crossbar import backend as crossbar
 
-    chip, options = as_crossbar(hardware), Options(mode=mode, mapping=mapping)
+    chip, options = as_crossbar(hardware), Options(mode=mode, mapping=mapping, layer_bits=layer_bits)
     check_supported(chip, options)
     return crossbar.compile(as_model(model), chip, options)
 
 
-def dump_stage(model: Any, hardware: Any, stage: str, *, mode: str = "latency", mapping: str | None = None) -> str:
+def dump_stage(
+    model: Any,
+    hardware: Any,
+    stage: str,
+    *,
+    mode: str = "latency",
+    mapping: str | None = None,
+    layer_bits: LayerBits | None = None,
+) -> str:
     """As text, what a stage of `compile` makes: `lower`, `map`, `route`, `schedule` or `emit`; or its `graph`."""
     from workbench.crossbar import backend as crossbar
 
     check_stage(stage)
-    chip, options = as_crossbar(hardware), Options(mode=mode, mapping=mapping)
+    chip, options = as_crossbar(hardware), Options(mode=mode, mapping=mapping, layer_bits=layer_bits)
     check_supported(chip, options)
     return crossbar.dump_stage(as_model(model), chip, options, stage)
 
@@ -214,7 +228,13 @@ def calibrate(model: Any, hardware: Any, samples_s: float | Sequence[float]) -> 
 
 def layer_names(model: Any) -> list[str]:
     """The names that a glob of `layer_bits` can match."""
-    return as_model(model)._layer_names
+    from workbench.model.widths import names_of
+
+    model = as_model(model)
+    try:
+        return names_of(model)
+    except UnsupportedError:  # Its results will say which node has no cost.
+        return [layer.name for layer in model._lowering.layers]
 
 
 def as_model(source: Any) -> Model:

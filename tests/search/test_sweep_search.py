@@ -218,7 +218,7 @@ def test_the_default_objectives_follow_the_hardware(quick):
         ({"trials": 150_000, "models": ["lenet", "cifar10_cnn"], "space": {"read_noise": "0:0.1"}}, "100,000 trials"),
         ({"space": {"batch": wb.Range(1, 10**6, 1)}}, "100,000 choices"),
         ({"hardware": "dgx-a100", "space": {"mapping": "energy"}}, "no choice of mappings"),
-        ({"hardware": "systolic-16", "space": {"batch": [1]}, "objectives": "snr_db"}, "no model of quantisation"),
+        ({"hardware": "dgx-a100", "space": {"batch": [1]}, "objectives": "snr_db"}, "no model of quantisation"),
         ({"mode": "training"}, "no mode"),
         ({"where": lambda point: point["cores"]}, "KeyError"),
         ({"models": ["lenet", "lenet"]}, "twice"),

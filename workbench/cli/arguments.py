@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from workbench.core.errors import InputError
+from workbench.core.layer_bits import checked
 
 if TYPE_CHECKING:
     from workbench.hardware import Hardware
@@ -36,6 +37,10 @@ Rate = Annotated[
     float | None, Option(metavar="SAMPLES_S", help="Give power and energy at this rate, idle time included.")
 ]
 Strategy = Annotated[str | None, Option(metavar="data|search|FILE", help="How a cluster splits the model.")]
+LayerBits = Annotated[
+    list[str] | None,
+    Option(metavar="GLOB:FIELD=BITS", help="weight_bits or activation_bits for the layers that match. Repeats."),
+]
 Seed = Annotated[int, Option(metavar="N", min=0, help="Seed of everything random.")]
 Data = Annotated[Path | None, Option(metavar="FILE.npz", help="Inputs, and labels if any, for snr_db and accuracy.")]
 Provenance = Annotated[bool, Option("--provenance", help="Print what is needed to get the same numbers again.")]
@@ -60,6 +65,18 @@ def dimensions(given: list[str] | None) -> dict[str, int] | None:
         if not size.isdecimal() or int(size) < 1:
             raise InputError(f"--dim {name} must be a whole number of at least 1, not {size!r}.")
     return {name: int(size) for name, size in sizes.items()} or None
+
+
+def layer_widths(given: list[str] | None) -> dict[str, dict[str, int]] | None:
+    """In order, since the later of two that match a layer wins."""
+    flat: dict[str, str] = {}
+    for text in given or []:
+        key, _, bits = (part.strip() for part in text.rpartition("="))
+        if ":" not in key:
+            raise InputError(f"--layer-bits takes GLOB:FIELD=BITS, such as 'layer1*:weight_bits=4', not {text!r}.")
+        flat.pop(key, None)
+        flat[key] = bits
+    return checked(flat) or None
 
 
 def weight_names(given: str | None) -> list[str] | None:

@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -25,6 +25,7 @@ def compile(
     weight_inputs: a.WeightInputs = None,
     mode: a.Mode = None,
     mapping: a.Mapping = None,
+    layer_bits: a.LayerBits = None,
     listing: Annotated[bool, Option("--listing", help="Add each core's listing and the weight map.")] = False,
     text: Annotated[bool, Option("--text", help="Write instructions as JSON, not as binary .pim files.")] = False,
     dump: Annotated[str | None, Option(metavar="STAGE", help=_DUMP)] = None,
@@ -36,16 +37,17 @@ def compile(
     elif out is None:
         raise InputError("Give --out DIR to write the program, or --dump STAGE to print a stage.")
     written = []
+    options: dict[str, Any] = {"mapping": mapping, "layer_bits": a.layer_widths(layer_bits)}
     with only_ours_on_stdout():
         chip = evaluation.as_crossbar(a.chip_from(hw, changes))
         network = a.model_from(model, dims, batch, weight_inputs)
-        values = evaluation.evaluate(network, chip, mode=mode, mapping=mapping).to_dict()
+        values = evaluation.evaluate(network, chip, mode=mode, **options).to_dict()
         if dump:
             with suppress(InfeasibleError, UnsupportedError):  # the stage is not reached, and `values` say why
-                values["dump"] = evaluation.dump_stage(network, chip, dump, mode=values["mode"], mapping=mapping)
+                values["dump"] = evaluation.dump_stage(network, chip, dump, mode=values["mode"], **options)
         if values["status"] == "ok" and out:
             start_s = time.perf_counter()
-            program = evaluation.compile(network, chip, mode=values["mode"], mapping=mapping)
+            program = evaluation.compile(network, chip, mode=values["mode"], **options)
             values |= {"compile_time_s": time.perf_counter() - start_s, "instruction_count": len(program.instructions)}
             program.save(out, binary=not text, listing=listing)
             if program.extensions:

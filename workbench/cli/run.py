@@ -28,6 +28,7 @@ def run(
     mode: a.Mode = None,
     fidelity: a.Fidelity = "estimate",
     mapping: a.Mapping = None,
+    layer_bits: a.LayerBits = None,
     rate: a.Rate = None,
     strategy: a.Strategy = None,
     save_strategy: Annotated[Path | None, Option(metavar="FILE", help="Write it in FlexFlow's format.")] = None,
@@ -68,6 +69,7 @@ def run(
             accuracy=accuracy,
             data=data,
             strategy=strategy,
+            layer_bits=a.layer_widths(layer_bits),
             rate_samples_s=rate,
         )
     if save_strategy and result.strategy:

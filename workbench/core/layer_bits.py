@@ -3,19 +3,42 @@
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from workbench.core.errors import InputError
-from workbench.core.options import check_choice
 
 WIDTHS = ("weight_bits", "activation_bits")
 _MOST_BITS = 64
 _EXAMPLE = '{"layer1*": {"weight_bits": 4}}'
 
 
+class HasWidths(Protocol):
+    @property
+    def weight_bits(self) -> int: ...
+
+    @property
+    def activation_bits(self) -> int: ...
+
+
+class Widths(NamedTuple):
+    """The most that a layer uses. The default is no less than any chip has, and so stands for the chip's own."""
+
+    weight_bits: int = _MOST_BITS
+    activation_bits: int = _MOST_BITS
+
+    def on(self, chip: HasWidths) -> "Widths":
+        return Widths(min(self.weight_bits, chip.weight_bits), min(self.activation_bits, chip.activation_bits))
+
+
+FULL = Widths()
+LayerBits = Mapping[str, Mapping[str, int]]  # by glob
+Narrowed = Mapping[str, Widths]  # by layer, for those that are narrower than the chip
+
+
 def checked_width(field: str, value: Any) -> int:
     """A width as a number. It may come as text."""
-    check_choice("width of a layer", field, WIDTHS)
+    if field not in WIDTHS:
+        raise InputError(f"A layer can have its own {' and '.join(WIDTHS)}, but no {field!r:.200}.")
     try:
         bits = float(value) if isinstance(value, str) else value
     except ValueError:

@@ -9,6 +9,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from workbench.core.errors import InputError
+from workbench.core.layer_bits import LayerBits, checked
 
 MODES = ("latency", "throughput", "training", "generation")
 FIDELITIES = ("estimate", "simulate", "verify")
@@ -73,7 +74,7 @@ class Options:
     accuracy: bool = False  # fill it from the full simulation
     data: str | os.PathLike[str] | Mapping[str, Any] | None = None  # inputs and labels for either; implies the first
     strategy: object = None  # clusters only: a name, a file or a result's strategy
-    layer_bits: Mapping[str, Mapping[str, int]] | None = None  # widths for the layers that match each glob
+    layer_bits: LayerBits | None = None  # widths for the layers that match each glob
     rate_samples_s: float | None = None  # at which samples arrive; None is as fast as the hardware takes them
 
     def __post_init__(self) -> None:
@@ -86,8 +87,14 @@ class Options:
         check_switch("accuracy", self.accuracy)
         if self.data is not None:
             check_arrays("data", self.data)
+        if self.layer_bits is not None:
+            object.__setattr__(self, "layer_bits", checked(self.layer_bits) or None)
         if self.rate_samples_s is not None:
             check_positive("The rate, rate_samples_s,", self.rate_samples_s, "samples a second")
+
+    @property
+    def wants_snr(self) -> bool:
+        return bool(self.accuracy or self.snr or self.data is not None)
 
     def asked(self) -> list[str]:
         """Those of `OPTIONAL` that are set."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from workbench.core.errors import InfeasibleError, InputError, UnsupportedError
 from workbench.core.explanation import explanation
+from workbench.core.layer_bits import Narrowed
 from workbench.core.options import Options, check_choice
 from workbench.core.result import Result
 from workbench.crossbar import functional, timing
@@ -26,17 +27,17 @@ from workbench.crossbar.verification import Tolerance, require_weights, verify
 from workbench.hardware.design import MAX_CORE_COUNT
 
 if TYPE_CHECKING:
-    from workbench.crossbar.accuracy import AccuracyReport
     from workbench.crossbar.compiler.critical_path import CriticalPath
     from workbench.crossbar.compiler.planning import Plan
     from workbench.hardware import CrossbarHardware
     from workbench.hardware.costs import Costs
     from workbench.model import Model
+    from workbench.precision import AccuracyReport
 
 PROGRAM_MODES = ("latency", "throughput")
 MODES = (*PROGRAM_MODES, "generation")
 FIDELITIES = ("estimate", "simulate", "verify")
-OPTIONS = ("mapping", "snr", "accuracy", "data", "rate_samples_s")
+OPTIONS = ("mapping", "snr", "accuracy", "data", "layer_bits", "rate_samples_s")
 # Where a configuration file states no local memory, we compile for the first size, but other compilers' programs
 # may count on the second, which is pimsim-nn's default.
 _ASSUMED_LOCAL_BYTES, _PIMSIM_LOCAL_BYTES = 128 << 10, 1 << 20
@@ -52,8 +53,12 @@ def evaluate(model: Model, chip: CrossbarHardware, options: Options) -> Result:
         require_weights(model)
     if options.mode == "generation":
         return _generate(model, chip, options)
+    return _evaluate(model, chip, options, _narrowed(model, chip, options))
+
+
+def _evaluate(model: Model, chip: CrossbarHardware, options: Options, narrowed: Narrowed) -> Result:
     start_s = time.perf_counter()
-    plan = _plan(model, chip, options, will_emit=options.fidelity != "estimate")
+    plan = _plan(model, chip, options, narrowed, will_emit=options.fidelity != "estimate")
     costs, why = plan.costs, _why(plan, chip)
     if options.fidelity == "estimate":
         result = result_of(_estimate(plan, options.mode), plan.usage, costs, why)
@@ -64,31 +69,33 @@ def evaluate(model: Model, chip: CrossbarHardware, options: Options) -> Result:
         result = measure(program, chip, options.mode, why)._set(compile_time_s=compile_time_s)
         if options.fidelity == "verify":
             result._set(**verify(model, program, costs, options.seed, Tolerance(model.tolerance)))
-    if options.accuracy or options.snr or options.data is not None:
-        from workbench.crossbar.accuracy import estimate_snr_db, simulate_accuracy
+    if options.wants_snr:
+        from workbench.precision import add_snr
 
-        arguments = model, chip, plan.bands(), options.data, options.seed
-        result.accuracy = simulate_accuracy(*arguments) if options.accuracy else None
-        result._set(snr_db=result.accuracy.snr_db if result.accuracy else estimate_snr_db(*arguments))
+        add_snr(result, model, chip, plan.bands(), narrowed, options)
     return result
 
 
 def compile(model: Model, chip: CrossbarHardware, options: Options) -> Program:
-    return replace(_plan(model, chip, options, will_emit=True).emit(), hardware=chip)
+    return replace(_plan(model, chip, options, _narrowed(model, chip, options), will_emit=True).emit(), hardware=chip)
 
 
 def dump_stage(model: Model, chip: CrossbarHardware, options: Options, stage: str) -> str:
     from workbench.crossbar.compiler.lower import lower
 
+    narrowed = _narrowed(model, chip, options)
     if stage in ("graph", "lower"):  # these need no mapping, so they print for a chip that is too small as well
-        return str(model.graph() if stage == "graph" else lower(model.primitives(), chip.costs()))
-    return _plan(model, chip, options, will_emit=stage == "emit").dump(stage)
+        return str(model.graph() if stage == "graph" else lower(model.primitives(), chip.costs(), narrowed))
+    return _plan(model, chip, options, narrowed, will_emit=stage == "emit").dump(stage)
 
 
 def accuracy(model: Model, chip: CrossbarHardware, options: Options) -> AccuracyReport:
-    from workbench.crossbar.accuracy import simulate_accuracy
+    from workbench.precision import simulate_accuracy
 
-    return simulate_accuracy(model, chip, _plan(model, chip, options).bands(), options.data, options.seed)
+    narrowed = _narrowed(model, chip, options)
+    return simulate_accuracy(
+        model, chip, _plan(model, chip, options, narrowed).bands(), narrowed, options.data, options.seed
+    )
 
 
 def as_program(source: object) -> Program:
@@ -149,10 +156,17 @@ def costs_for(program: Program, chip: CrossbarHardware) -> Costs:
     return chip.costs() if chips == 1 else chip._costs_on(chips)
 
 
-def _plan(model: Model, chip: CrossbarHardware, options: Options, will_emit: bool = False) -> Plan:
+def _narrowed(model: Model, chip: CrossbarHardware, options: Options) -> Narrowed:
+    from workbench.model.widths import narrowed
+
+    return narrowed(model, options.layer_bits, chip)
+
+
+def _plan(model: Model, chip: CrossbarHardware, options: Options, narrowed: Narrowed, will_emit: bool = False) -> Plan:
     """On the fewest chips that hold the model."""
     # Imported here, so that timing another compiler's program does not load ONNX.
     from workbench.crossbar.compiler.planning import Plan
+    from workbench.model.widths import warn_of_idle_globs
 
     chip._check()
     check_choice("mode of a program", options.mode, PROGRAM_MODES)
@@ -161,7 +175,7 @@ def _plan(model: Model, chip: CrossbarHardware, options: Options, will_emit: boo
         costs = chip.costs() if chips == 1 else chip._costs_on(chips)
         try:  # Weights are written again only once all chips are full.
             costs = replace(costs, reload_weights=False) if chips < most else costs
-            return Plan(model, costs, options.mode, options.mapping, will_emit)
+            plan = Plan(model, costs, options.mode, options.mapping, will_emit, narrowed)
         except InfeasibleError as error:
             if chips < most:
                 chips = min(most, max(chips + 1, math.ceil(chips * error.shortfall)))
@@ -170,31 +184,38 @@ def _plan(model: Model, chip: CrossbarHardware, options: Options, will_emit: boo
                 raise UnsupportedError(f"{limit}, and on those the model {error}.") from None
             else:
                 raise
+        else:
+            held = {plan.usage.layer_names[layer] for layer in np.unique(plan.usage.groups["layer"])}
+            warn_of_idle_globs(model, options.layer_bits, held, "are not on crossbars")
+            return plan
 
 
 def _generate(model: Model, chip: CrossbarHardware, options: Options) -> Result:
     """`verify` and `snr_db` are those of the first step, compiled whole."""
     from workbench.crossbar.generation import CrossbarMachine
     from workbench.generation import as_decoder, generate
+    from workbench.model.widths import narrowed_in_generation
 
     chip._check()
     decoder, start_s = as_decoder(model), time.perf_counter()
-    machine_on = partial(CrossbarMachine, decoder, partial(_timed, options))
+    narrowed = narrowed_in_generation(decoder, options.layer_bits, chip)
+    machine_on = partial(CrossbarMachine, decoder, narrowed, partial(_timed, options, narrowed))
     result = generate(decoder, chip, machine_on, CrossbarMachine.halvings(decoder))
     result._set(compile_time_s=time.perf_counter() - start_s)
-    if options.fidelity == "verify" or options.accuracy or options.snr or options.data is not None:
-        checked = evaluate(decoder.step(decoder.dims["prompt_tokens"]), chip, replace(options, mode="latency"))
+    if options.fidelity == "verify" or options.wants_snr:
+        step = decoder.step(decoder.dims["prompt_tokens"])
+        checked = _evaluate(step, chip, replace(options, mode="latency", layer_bits=None), narrowed)
         result.accuracy = checked.accuracy
         result._set(**{name: checked.to_dict()[name] for name in ("status", "reason", "max_error", "snr_db")})
     return result
 
 
-def _timed(options: Options, model: Model, costs: Costs) -> tuple[Measurement, Usage, CriticalPath]:
+def _timed(options: Options, narrowed: Narrowed, model: Model, costs: Costs) -> tuple[Measurement, Usage, CriticalPath]:
     from workbench.crossbar.compiler.critical_path import critical_path
     from workbench.crossbar.compiler.planning import Plan
 
     simulates = options.fidelity != "estimate"
-    plan = Plan(model, costs, "latency", "energy" if options.mapping == "energy" else None, simulates)
+    plan = Plan(model, costs, "latency", "energy" if options.mapping == "energy" else None, simulates, narrowed)
     measured = _simulated(plan.emit(), costs, "latency").measurement if simulates else _estimate(plan, "latency")
     return measured, plan.usage, critical_path(plan.schedule, plan.measurement, costs)
 
@@ -250,6 +271,7 @@ def _report(program: Program, chip: CrossbarHardware, timed: timing.Timing, why:
         batch=program.batch,
         macs=program.macs,
         vector_macs=program.vector_macs,
+        narrow_layers=program.narrow_layers,
     )
     return result_of(timed.measurement, usage, costs_for(program, chip), why)._set(
         instruction_count=len(program.instructions)

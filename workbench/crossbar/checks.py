@@ -7,7 +7,16 @@ import numpy as np
 from workbench.core.errors import InputError, WorkbenchWarning
 from workbench.core.jit import kernel
 from workbench.crossbar.executable import Executable
-from workbench.crossbar.isa import FUNCTIONS, INSTRUCTION, MAX_BITS, MAX_KERNEL, OPERANDS, REGISTER_COUNT, Op
+from workbench.crossbar.isa import (
+    DRIVEN_BITS,
+    FUNCTIONS,
+    INSTRUCTION,
+    MAX_BITS,
+    MAX_KERNEL,
+    OPERANDS,
+    REGISTER_COUNT,
+    Op,
+)
 from workbench.hardware.costs import Costs
 
 _FIELDS = ("rd", "rs1", "flags", "a", "b", "c", "d")
@@ -16,7 +25,7 @@ _INT32 = (-(2**31), 2**31 - 1)
 _RANGES = {
     **dict.fromkeys(("rd", "rs1", "rs2", "event_register"), (0, REGISTER_COUNT - 1)),
     **dict.fromkeys(("len", "size", "wait_value", "entries", "group", "core"), (0, _INT32[1])),
-    **dict.fromkeys(("ibiw", "obiw"), (0, MAX_BITS)),
+    **dict.fromkeys(("ibiw", "obiw", DRIVEN_BITS), (0, MAX_BITS)),
     **dict.fromkeys(("count", "depth", "columns", "stride", "channels", "pixels"), (1, _INT32[1])),
     "mbiw": (1, MAX_BITS),
     "kernel": (1, MAX_KERNEL),
@@ -115,8 +124,12 @@ def check_fit(program: Executable, costs: Costs) -> None:
         _need(groups["rows"].max(), matrix.rows, "rows in a crossbar")
         if program.weight_bits:
             per_crossbar = -(-groups["columns"] // groups["crossbars"])
-            held = costs.weights_per_row(program.weight_bits)
-            _need(per_crossbar.max(), held, f"{program.weight_bits}-bit weights in a crossbar's row")
+            widths = np.full(len(groups), program.weight_bits)
+            for layer in program.narrow_layers:
+                widths[groups["layer"] == layer.number] = layer.weight_bits
+            for bits in np.unique(widths).tolist():
+                held = costs.weights_per_row(bits)
+                _need(per_crossbar[widths == bits].max(), held, f"{bits}-bit weights in a crossbar's row")
     if program.local_memory_bytes is not None and len(program.core_ids):
         fullest = program.core_ids[program.local_memory_bytes.argmax()]
         _need(program.local_memory_bytes.max(), costs.local_memory.size_bytes, f"bytes of memory on core {fullest}")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from workbench.core.errors import InputError
-from workbench.crossbar.isa import Op, disassemble
+from workbench.crossbar.isa import DRIVEN_BITS, Op, disassemble
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,6 +55,16 @@ class Port:
     order: tuple[int, ...]
 
 
+@dataclass(frozen=True)
+class NarrowLayer:
+    """A layer on crossbars with fewer bits than the chip has. `number` is its place among the layers' names."""
+
+    number: int
+    weight_bits: int
+    activation_bits: int
+    macs: int
+
+
 @dataclass(frozen=True, eq=False)
 class Image:
     """What a program computes with. Numbers are made on demand, since timing needs none of them.
@@ -95,6 +105,7 @@ class Executable:
     pass_times_s: dict[str, float] = field(default_factory=dict)
     hardware: CrossbarHardware | None = None  # that it was compiled for
     weight_bits: int | None = None
+    narrow_layers: tuple[NarrowLayer, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Program {self.name!r}: {len(self.instructions):,} instructions on {len(self.core_ids)} cores>"
@@ -103,7 +114,8 @@ class Executable:
     def extensions(self) -> tuple[str, ...]:
         """The instructions that it uses beyond pimsim-nn's. With none, it runs there unchanged."""
         opcodes = self.instructions["opcode"]
-        return tuple(Op(opcode).name.lower() for opcode in np.unique(opcodes[opcodes > Op.SYNC]))
+        names = tuple(Op(opcode).name.lower() for opcode in np.unique(opcodes[opcodes > Op.SYNC]))
+        return names + (f"mvmul with {DRIVEN_BITS}",) * bool(self.instructions["flags"][opcodes == Op.MVMUL].any())
 
     def listing(self, core: int) -> str:
         """One core's instructions as text, with a comment wherever the layer changes."""

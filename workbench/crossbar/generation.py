@@ -13,11 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.core.errors import does_not_fit
+from workbench.core.layer_bits import FULL, Narrowed, Widths
 from workbench.crossbar.compiler.critical_path import CriticalPath
 from workbench.crossbar.compiler.explanation import outline_ns, repriced
 from workbench.crossbar.leakage import by_component, idle_mw, static_mw
 from workbench.crossbar.measurement import Measurement, Usage
-from workbench.crossbar.report import RELIEVING_FIELDS, component_names
+from workbench.crossbar.report import RELIEVING_FIELDS, at_peak_ns, component_names
 from workbench.generation import MOST_HALVINGS, PHASES, Cost, Costs, Facts, between_ends, time_ns
 from workbench.hardware import CrossbarHardware
 from workbench.hardware import costs as table
@@ -46,15 +47,16 @@ class _Cut(NamedTuple):
 
 
 class CrossbarMachine:
-    def __init__(self, decoder: Decoder, timed: Timed, chip: CrossbarHardware) -> None:
+    def __init__(self, decoder: Decoder, narrowed: Narrowed, timed: Timed, chip: CrossbarHardware) -> None:
         """`timed` compiles a model for a table of costs, and times it."""
-        self._decoder, self._timed, self._chip = decoder, timed, chip
+        self._decoder, self._narrowed, self._timed, self._chip = decoder, narrowed, timed, chip
         self._all, self._one, shape = chip.costs(), chip.replace(chip_count=1).costs(), decoder._architecture
         self._slots = chip.core_count * self._one.matrix.slot_count
         self._cuts, self._reloads = self._spread()
         self._needed = self._all_crossbars(self._cuts)
-        weights = shape.parameters if self._reloads else shape.vocabulary * shape.width
-        bits = weights * (chip.weight_bits if self._reloads else chip.activation_bits)
+        bits = shape.vocabulary * shape.width * chip.activation_bits
+        if self._reloads:
+            bits = shape.parameter_bits(lambda layer: self._widths(layer).weight_bits)
         self._global_bytes = -(-(bits + decoder._cache_elements * chip.activation_bits) // 8)
         if self._global_bytes > (available := self._all.global_memory.size_bytes):
             what = f"bytes of global memory for the cache and the {'weights' if self._reloads else 'embedding'}"
@@ -99,7 +101,7 @@ class CrossbarMachine:
         is_used = np.outer(np.arange(chip.chip_count) < chips, np.arange(chip.core_count) < self._used_cores)
         return Facts(
             component_names=names,
-            peak_macs_ns=chip.roofline().peak_flops_s / 2e9,
+            peak_macs_ns=chip.roofline().peak_flops_s / 2e9 * self._peak_gain(),
             cache_element_bytes=chip.activation_bits / 8,
             core_bytes=(self._local_bytes * is_used).ravel().tolist(),
             cores_in_a_row=chip.mesh_columns,
@@ -126,6 +128,18 @@ class CrossbarMachine:
     @property
     def _most_rows(self) -> int:
         return _RELOADED_ROWS if self._reloads else _ROWS
+
+    def _widths(self, layer: str) -> Widths:
+        return self._narrowed.get(layer, FULL).on(self._chip)
+
+    def _peak_gain(self) -> float:
+        """How much faster than at the chip's own widths the crossbars can multiply a block's matrices."""
+        sizes = [
+            (name, inputs * outputs) for name, inputs, outputs in self._shape.block_matrices(self._shape.active_experts)
+        ]
+        own_ns = sum(at_peak_ns(size, self._widths(name), self._all) for name, size in sizes)
+        full_ns = sum(at_peak_ns(size, self._all, self._all) for _, size in sizes)
+        return full_ns / own_ns if full_ns and own_ns else 1.0
 
     def _groups(self) -> tuple[int, int]:
         """Into how many groups the sequences are cut for a step, and the size of one."""
@@ -156,12 +170,15 @@ class CrossbarMachine:
 
     def _crossbars(self, part: str, shape: Architecture, experts: int | None = None) -> int:
         """For one copy of the weights."""
-        rows, columns = self._one.matrix.rows, self._one.weights_per_row(self._one.weight_bits)
-        if not columns:
-            cells = -(-self._one.weight_bits // self._one.matrix.cell_bits)
-            raise does_not_fit(cells, "crossbar columns for one weight", "a crossbar", self._one.matrix.columns)
-        matrices = shape.block_matrices(experts) if part == "block" else [(shape.width, shape.vocabulary)]
-        return sum(-(-inputs // rows) * -(-outputs // columns) for inputs, outputs in matrices)
+        matrices = shape.block_matrices(experts) if part == "block" else [("head", shape.width, shape.vocabulary)]
+        matrix, count = self._one.matrix, 0
+        for layer, inputs, outputs in matrices:
+            bits = self._widths(layer).weight_bits
+            if not (columns := self._one.weights_per_row(bits)):
+                cells = -(-bits // matrix.cell_bits)
+                raise does_not_fit(cells, "crossbar columns for one weight", "a crossbar", matrix.columns)
+            count += -(-inputs // matrix.rows) * -(-outputs // columns)
+        return count
 
     def _all_crossbars(self, cuts: dict[str, _Cut]) -> int:
         """With the padding of each part, and the heads that several repeat."""

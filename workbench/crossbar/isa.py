@@ -66,6 +66,8 @@ BINARY = ("min", "div", "pow", "fmod", "equal", "less", "mask", *SATURATIONS)
 
 MAX_BITS = 64  # of an element or a weight
 MAX_KERNEL = 255  # pixels in a window of `vwmul`
+# An extension of `mvmul`: how many leading bits of each input drive the rows. 0, which is not written, means all.
+DRIVEN_BITS = "dbiw"
 
 _TARGET = {"rd": "rd"}
 _REGISTERS = {"rd": "rd", "rs1": "rs1"}
@@ -81,7 +83,7 @@ OPERANDS: dict[Op, dict[str, str]] = {
     **dict.fromkeys((Op.SADD, Op.SSUB, Op.SMUL), _REGISTERS | {"rs2": "a"}),
     **dict.fromkeys((Op.SADDI, Op.SMULI), _REGISTERS | {"imm": "a"}),
     Op.SETBW: {"ibiw": "b", "obiw": "c"},
-    Op.MVMUL: _REGISTERS | {"group": "c", "mbiw": "a", "relu": "b"},
+    Op.MVMUL: _REGISTERS | {"group": "c", "mbiw": "a", "relu": "b", DRIVEN_BITS: "flags"},
     **dict.fromkeys((Op.VVADD, Op.VVSUB, Op.VVMUL, Op.VVDMUL, Op.VVMAX, Op.VVSLL, Op.VVSRA), _TWO_SOURCES),
     **dict.fromkeys((Op.VAVG, Op.VMV, Op.VRSU, Op.VRSL), _TWO_SOURCES),
     **dict.fromkeys((Op.VRELU, Op.VTANH, Op.VSIGM, Op.LMV), _ONE_SOURCE),
@@ -108,6 +110,8 @@ def operands(instruction: tuple[int, ...]) -> dict[str, int | str]:
     fields = dict(zip(INSTRUCTION.names or (), instruction, strict=True))
     opcode = Op(fields["opcode"])
     values: dict[str, int | str] = {name: fields[field] for name, field in OPERANDS[opcode].items()}
+    if values.get(DRIVEN_BITS) == 0:
+        del values[DRIVEN_BITS]
     if opcode in FUNCTIONS:
         values["function"] = FUNCTIONS[opcode][fields["flags"]]
     return values

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from workbench.crossbar.executable import NarrowLayer
+
 ACTIVITIES = ("matrix", "vector", "transfer", "global memory", "weight write")
 SPAN = np.dtype([("core", "i4"), ("layer", "i4"), ("activity", "i1"), ("start_ns", "f8"), ("end_ns", "f8")])
 
@@ -37,3 +39,4 @@ class Usage:
     batch: int
     macs: int | None
     vector_macs: int = 0  # those of `macs` that no crossbar does
+    narrow_layers: tuple[NarrowLayer, ...] = ()

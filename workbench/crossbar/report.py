@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from workbench.core.explanation import Path, bottleneck
+from workbench.core.layer_bits import HasWidths
 from workbench.core.report import Columns, Shares, Tables, report
 from workbench.core.result import Result
 from workbench.crossbar.leakage import by_component, static_mw, used_crossbars
 from workbench.crossbar.measurement import ACTIVITIES, Measurement, Usage
+from workbench.crossbar.timing.machine import driven_bits
 from workbench.hardware.costs import COMPONENTS, MACRO_COMPONENTS, Costs
 
 if TYPE_CHECKING:
@@ -83,9 +85,18 @@ def _working_core_count(measurement: Measurement, usage: Usage) -> int:
 
 def _at_peak_ns(usage: Usage, costs: Costs) -> float | None:
     """The peak is the crossbars', so what the vector and matrix units multiply does not count towards it."""
-    matrix, macs = costs.matrix, usage.macs and usage.macs - usage.vector_macs
-    weights = costs.all_core_count * matrix.crossbar_count * matrix.rows * costs.weights_per_row(costs.weight_bits)
-    return macs * costs.multiply_ns(costs.activation_bits) / weights if macs and weights else None
+    if not (macs := usage.macs and usage.macs - usage.vector_macs):
+        return None
+    narrow = usage.narrow_layers
+    others_ns = at_peak_ns(macs - sum(layer.macs for layer in narrow), costs, costs)
+    return others_ns + sum(at_peak_ns(layer.macs, layer, costs) for layer in narrow) or None
+
+
+def at_peak_ns(macs: int, widths: HasWidths, costs: Costs) -> float:
+    """The time of so many multiply-adds on all crossbars together."""
+    matrix, bits = costs.matrix, driven_bits(costs, widths.activation_bits, costs.activation_bits)
+    weights = costs.all_core_count * matrix.crossbar_count * matrix.rows * costs.weights_per_row(widths.weight_bits)
+    return macs * costs.multiply_ns(bits) / weights if weights else 0.0
 
 
 def resources_ns(activity_ns: np.ndarray, measurement: Measurement) -> dict[str, np.ndarray]:

@@ -17,7 +17,7 @@ from onnx import TensorProto
 from workbench.core import display
 from workbench.core.errors import InputError, UnsupportedError
 from workbench.core.options import check_count
-from workbench.ir import Graph
+from workbench.ir import Graph, Repeat
 from workbench.model import parameters
 from workbench.model.bound import Bound
 from workbench.model.dimensions import Shapes
@@ -273,6 +273,12 @@ class Model:
     def _reference(self) -> Reference:
         return self._bound.reference()
 
+    def _layer_names(self, phase: str) -> dict[str, tuple[str, ...]]:
+        """The layers that can have widths of their own, each with the names that it has in results."""
+        steps = self.primitives().operations
+        inner = (each for step in steps if isinstance(step, Repeat) for each in step.body)
+        return {each.layer: (each.layer,) for each in (*steps, *inner)}
+
     def _write_onnx(self, path: Path) -> list[str]:
         return write_onnx(self._bound, path)
 
@@ -296,11 +302,6 @@ class Model:
     @property
     def _lowering(self) -> Lowering:
         return self._bound.lowering
-
-    @property
-    def _layer_names(self) -> list[str]:
-        """Those that can be given widths of their own."""
-        return [layer.name for layer in self._lowering.layers]
 
     @property
     def _input_shapes(self) -> Shapes:
@@ -402,6 +403,9 @@ class TrainingGraph(Model):
         for labels in self._step.labels if isinstance(inputs, Mapping) else ():
             labels.check(np.asarray(inputs.get(labels.tensor.name, 0)))
         return super().reference(inputs)
+
+    def _layer_names(self, phase: str) -> dict[str, tuple[str, ...]]:
+        return {node.name: (node.layer, node.name) for node in self.nodes}
 
     def _runnable(self) -> NoReturn:
         raise InputError(f"{self.name} is a training step. Use its `forward` model.")

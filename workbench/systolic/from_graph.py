@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from workbench.core.collector import paused_collector
 from workbench.ir import Conv, Elementwise, Graph, Lookup, MatMul, Move, Operation, Pool, Reduce, Repeat, Tensor, views
 from workbench.ir.operations import Attention
@@ -20,7 +18,7 @@ from workbench.model.model import TrainingGraph
 from workbench.model.training.nodes import ConvGradient, PoolGradient
 from workbench.systolic import recipes, selection
 from workbench.systolic.from_spec import workload_of_spec
-from workbench.systolic.kernels import Launch, Product, Value, Vector, Workload
+from workbench.systolic.kernels import Launch, Product, Span, Value, Vector, Workload, live_of
 
 _PRODUCTS, _POOLS = (Conv, MatMul, ConvGradient), (Pool, PoolGradient)
 _WORKLOADS: weakref.WeakKeyDictionary[Model, dict[str, Workload]] = weakref.WeakKeyDictionary()
@@ -78,7 +76,8 @@ def workload_of_model(model: Model, fuses: Callable[[Operation], bool] = lambda 
         launches = _Launches([*_layers(graph)], [*outputs, *same.values()], [], is_training=False)
     steps = launches.steps()
     mixes = launches.reduces_samples or any(each.operation == "mean_var" for each in steps)
-    return Workload(steps, model.batch, launches.is_training, launches.live(), launches.values(outputs, same), mixes)
+    values, spans = launches.values(outputs, same), launches.spans()
+    return Workload(steps, model.batch, launches.is_training, live_of(spans.values(), len(steps)), values, mixes, spans)
 
 
 def _appends(move: Move) -> bool:
@@ -233,7 +232,7 @@ class _Launches:
 
     def _transpose(self, group: _Group, source: Tensor, result: Tensor) -> Tensor:
         kernel = recipes.copy((1, source.size, (1, 1)))
-        self._place(Launch(f"{group.name}/transpose", "tensor_transpose", kernel), [source], [result])
+        self._place(Launch(f"{group.name}/transpose", "tensor_transpose", kernel, owner=group.name), [source], [result])
         return result
 
     def _add_run(self, group: _Group, run: list[Operation]) -> None:
@@ -244,7 +243,7 @@ class _Launches:
         if named := selection.named_vectors(group.operator, run, self.is_training):
             for name, kernel in named:
                 is_statistics = name == "mean_var"
-                step = Launch(group.name + "/statistics" * is_statistics, name, kernel)
+                step = Launch(group.name + "/statistics" * is_statistics, name, kernel, owner=group.name)
                 self._place(step, reads, [] if is_statistics else writes)
             return
         images = self._images if group.role != "update" else ()
@@ -324,7 +323,7 @@ class _Launches:
             values[self._name(tensor)] = Value(tensor.size, kind, is_batched, other)
         return values
 
-    def live(self) -> np.ndarray:
+    def spans(self) -> dict[str, Span]:
         """Weights and optimizer state stay in DRAM, and anything else from its making to its last use."""
         end = len(self._placed)
         spans = {tensor: [0, end] for tensor in self._variables}
@@ -334,10 +333,9 @@ class _Launches:
             for tensor in placed.reads:
                 span = spans.setdefault(tensor, [0, end if tensor.is_constant else index])
                 span[1] = max(span[1], index)
-        changes = np.zeros((end + 2, 3))
+        found = {}
         for tensor, (first, last) in spans.items():
             if tensor not in self._in_place and tensor not in self._scores:
                 column = 2 if tensor not in self._narrow else 1 if tensor.is_constant else 0
-                changes[first, column] += tensor.size
-                changes[last + 1, column] -= tensor.size
-        return changes.cumsum(axis=0)
+                found[self._name(tensor)] = Span(first, last, column, tensor.size)
+        return found

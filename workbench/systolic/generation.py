@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from workbench.core.layer_bits import FULL, Narrowed
 from workbench.generation import Costs, Facts, added, between_ends, costs_of
 from workbench.hardware.mesh import default_shape
 from workbench.hardware.systolic import SystolicHardware
@@ -12,15 +13,17 @@ from workbench.systolic.from_graph import workload_of
 from workbench.systolic.physical.planning import Aim
 from workbench.systolic.physical.report import Run
 from workbench.systolic.simdit.report import TiledRun
+from workbench.systolic.widths import with_widths
 
 
 class SystolicMachine:
-    def __init__(self, decoder: Decoder, saves_energy: bool, chip: SystolicHardware) -> None:
-        self._decoder, self._saves_energy, self._chip = decoder, saves_energy, chip
+    def __init__(self, decoder: Decoder, narrowed: Narrowed, saves_energy: bool, chip: SystolicHardware) -> None:
+        self._decoder, self._narrowed, self._saves_energy, self._chip = decoder, narrowed, saves_energy, chip
         self._blocks = decoder._architecture.blocks
         self._runs: list[Run | TiledRun] = []
-        cache_bits = decoder._cache_elements * chip.activation_bits
-        self._stored_bytes = -(-(decoder._architecture.parameters * chip.weight_bits + cache_bits) // 8)
+        self._cache_bits = narrowed.get("block0.attention", FULL).on(chip).activation_bits
+        weight_bits = decoder._architecture.parameter_bits(lambda layer: narrowed.get(layer, FULL).on(chip).weight_bits)
+        self._stored_bytes = -(-(weight_bits + decoder._cache_elements * self._cache_bits) // 8)
         chip._check_global_memory(self._stored_bytes, "for the weights and the cache")
 
     def prefill(self) -> Costs:
@@ -38,7 +41,7 @@ class SystolicMachine:
         return Facts(
             component_names=first.component_names,
             peak_macs_ns=chip.roofline().peak_flops_s / 2e9,
-            cache_element_bytes=chip.activation_bits / 8,
+            cache_element_bytes=self._cache_bits / 8,
             core_bytes=[used_bytes * (core < used_cores) for core in range(cores)],
             cores_in_a_row=default_shape(cores)[1],
             fields=first.relieving_fields,
@@ -55,7 +58,7 @@ class SystolicMachine:
         return between_ends(self._costs(ends), added([(self._blocks, self._costs(block))]))
 
     def _run(self, part: Model, copies: int, taken_bits: float) -> Run | TiledRun:
-        workload = workload_of(part, self._chip.rules)
+        workload = with_widths(workload_of(part, self._chip.rules), self._narrowed)
         if self._chip.rules == "physical":
             self._runs.append(physical.run(workload, Aim(self._saves_energy, False, copies, taken_bits), self._chip))
         else:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
+
+from workbench.core.layer_bits import FULL, Widths
 
 Pair = tuple[int, int]
 
@@ -97,6 +99,12 @@ class Launch(NamedTuple):
     without_zeros: Product | None = None  # The same gradient, on an array that skips a stride's zeros.
     feeds_next: bool = False  # Whether the next step could take this product's output on the chip.
     is_read_later: bool = True  # Whether anything else needs that output.
+    owner: str = ""  # The layer that it is a part of, if that has another name.
+    widths: Widths = FULL
+
+    @property
+    def layer(self) -> str:
+        return self.owner or self.name
 
 
 class Value(NamedTuple):
@@ -111,9 +119,29 @@ class Value(NamedTuple):
     same_as: str | None = None  # The tensor whose memory it takes over.
 
 
+class Span(NamedTuple):
+    """A tensor lies in DRAM from step `first` to `last`, and counts in that column of `live`."""
+
+    first: int
+    last: int
+    column: int
+    size: float
+
+
+def live_of(spans: Iterable[Span], step_count: int) -> np.ndarray:
+    changes = np.zeros((step_count + 2, 3))
+    for first, last, column, size in spans:
+        changes[first, column] += size
+        changes[last + 1, column] -= size
+    return changes.cumsum(axis=0)
+
+
 @dataclass(frozen=True, eq=False)
 class Workload:
-    """`live` has a row for each moment: the elements in DRAM at the widths of activations, weights and sums."""
+    """`live` has a row for each moment: the elements in DRAM at the chip's widths of activations, weights and sums.
+
+    A narrower element counts as a part of one.
+    """
 
     steps: Sequence[Launch]
     batch: int
@@ -121,15 +149,16 @@ class Workload:
     live: np.ndarray | None = field(default=None, repr=False)
     values: Mapping[str, Value] = field(default_factory=dict, repr=False)  # A spec has none.
     mixes_samples: bool = False  # Whether a part of the batch cannot be run alone.
+    spans: Mapping[str, Span] = field(default_factory=dict, repr=False)
 
     @cached_property
-    def distinct(self) -> tuple[dict[Product | Vector, str], np.ndarray]:
-        """Each different kernel with the name of its first step, and every step's place among them."""
-        names: dict[Product | Vector, str] = {}
+    def distinct(self) -> tuple[dict[tuple[Product | Vector, Widths], str], np.ndarray]:
+        """Each different kernel and widths with the name of its first step, and every step's place among them."""
+        names: dict[tuple[Product | Vector, Widths], str] = {}
         for step in self.steps:
-            names.setdefault(step.kernel, step.name)
+            names.setdefault((step.kernel, step.widths), step.name)
         places = {kernel: place for place, kernel in enumerate(names)}
-        return names, np.array([places[step.kernel] for step in self.steps], int)
+        return names, np.array([places[step.kernel, step.widths] for step in self.steps], int)
 
     @cached_property
     def without_zeros(self) -> Workload:

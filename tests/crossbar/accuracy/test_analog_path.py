@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 
-from workbench.crossbar.accuracy.analog import AnalogMatrix
-from workbench.crossbar.accuracy.circuit import Circuit
-from workbench.crossbar.accuracy.quantisation import top_integer
+from workbench.precision.analog import AnalogMatrix
+from workbench.precision.circuit import Circuit
+from workbench.precision.quantisation import top_integer
 
 
 def product(weights, inputs, circuit, signed=False, bands=None, seed=0):

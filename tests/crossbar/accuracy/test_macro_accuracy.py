@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.crossbar.accuracy import matrices
-from workbench.crossbar.accuracy.calibration import observe
-from workbench.crossbar.accuracy.circuit import Circuit
-from workbench.crossbar.accuracy.digital import DigitalMatrix
-from workbench.crossbar.accuracy.layer import ChipLayer
 from workbench.model import Builder
+from workbench.precision import matrices
+from workbench.precision.calibration import observe
+from workbench.precision.circuit import Circuit
+from workbench.precision.digital import DigitalMatrix
+from workbench.precision.layer import ChipLayer
 
 pytestmark = pytest.mark.filterwarnings("error")
 ROWS = 96

@@ -3,8 +3,8 @@ import pytest
 
 import workbench as wb
 from benchmarks.accuracy_estimate import random_chips
-from workbench.crossbar.accuracy import matrices
 from workbench.model import Builder
+from workbench.precision import matrices
 
 QUIET = {"programming_noise": 0, "read_noise": 0, "core_count": 8}
 

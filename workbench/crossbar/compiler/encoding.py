@@ -10,6 +10,7 @@ from workbench.core.jit import helper, kernel
 from workbench.crossbar.compiler.streams import FRAME, Streams
 from workbench.crossbar.compiler.template import (
     ACTIVATIONS,
+    BITS,
     NARROWING,
     OUTPUT_SLOT,
     SCRATCH_SLOT,
@@ -97,8 +98,9 @@ def _encode(
             inputs = widths.sum_bits if wanted in (SUMS, NARROWING) else widths.activation_bits
             outputs = widths.sum_bits if wanted in (SUMS, WIDENING) else widths.activation_bits
             _put(out, state, Op.SETBW.value, 0, 0, 0, inputs, outputs, 0)
+        weight_bits = operation.function // BITS or widths.weight_bits
         if opcode == Op.WLD.value:
-            _put(out, state, opcode, 0, 0, widths.weight_bits, 0, group + firing, 0)
+            _put(out, state, opcode, 0, 0, weight_bits, 0, group + firing, 0)
             continue
         is_store = opcode == Op.ST.value
         rd = rs1 = _register(out, state, a if is_store else d)
@@ -114,7 +116,7 @@ def _encode(
         elif opcode != Op.LLDI.value:
             rs1 = _register(out, state, a)
             if opcode == Op.MVMUL.value:
-                first_field, third_field, length = widths.weight_bits, group + extra, 0
+                first_field, third_field, length = weight_bits, group + extra, 0
             elif opcode >= Op.VMMUL.value:
                 first_field, second_field, third_field = _register(out, state, b), extra // SLOT, extra % SLOT
             elif opcode <= Op.VVSRA.value or opcode == Op.VVFUNC.value:
@@ -123,7 +125,7 @@ def _encode(
                 first_field = _register(out, state, NO_BOUND if opcode == Op.VRSU.value else extra)
         _put(out, state, opcode, rd, rs1, first_field, second_field, third_field, length)
         if state.at <= len(out):
-            out[state.at - 1].flags = operation.function
+            out[state.at - 1].flags = operation.function % BITS
 
 
 def encode_alone(operations: np.ndarray, starts: np.ndarray, widths: Widths) -> tuple[np.ndarray, np.ndarray]:

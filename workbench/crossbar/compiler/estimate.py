@@ -6,11 +6,13 @@ import numpy as np
 
 from workbench.core.errors import does_not_fit
 from workbench.core.jit import kernel
+from workbench.core.layer_bits import FULL
 from workbench.core.records import record_type
 from workbench.crossbar.compiler.lower.network import MatrixHead
 from workbench.crossbar.compiler.route.pricing import TRANSFER
 from workbench.crossbar.compiler.schedule.occupancy import occupancy_ns
 from workbench.crossbar.compiler.schedule.ordering import Schedule
+from workbench.crossbar.executable import NarrowLayer
 from workbench.crossbar.links import with_links
 from workbench.crossbar.measurement import ACTIVITIES, SPAN, Measurement, Usage
 from workbench.hardware.costs import COMPONENTS, Costs
@@ -123,11 +125,11 @@ def usage(order: Schedule, measurement: Measurement, model: Model, costs: Costs)
     in_flight = math.ceil(measurement.latency_ns / (measurement.interval_ns or measurement.latency_ns))
     global_bytes = dataflow.constant_bytes + in_flight * dataflow.frame_bytes
     if dataflow.mapping.reloads:
-        global_bytes += -(-dataflow.arrays.weight_count() * costs.weight_bits // 8)
+        global_bytes += -(-dataflow.arrays.stored_bits(costs.weight_bits) // 8)
     available = costs.global_memory.size_bytes
     if global_bytes > available:
         raise does_not_fit(global_bytes, "bytes of global memory", "the chip", available)
-    heads = (layer.head for layer in network.layers)
+    heads = [(layer.name, layer.head) for layer in network.layers if isinstance(layer.head, MatrixHead)]
     return Usage(
         layer_names=tuple(network.names),
         core_ids=order.cores,
@@ -136,7 +138,12 @@ def usage(order: Schedule, measurement: Measurement, model: Model, costs: Costs)
         global_memory_bytes=global_bytes,
         batch=model.batch,
         macs=model.macs,
-        vector_macs=model.macs - sum(counts.macs(head.operation) for head in heads if isinstance(head, MatrixHead)),
+        vector_macs=model.macs - sum(counts.macs(head.operation) for _, head in heads),
+        narrow_layers=tuple(
+            NarrowLayer(network.names[name], *head.widths.on(costs), counts.macs(head.operation))
+            for name, head in heads
+            if head.widths != FULL
+        ),
     )
 
 

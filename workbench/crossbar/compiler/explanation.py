@@ -11,10 +11,11 @@ import numpy as np
 from workbench.core.explanation import Path, by_resource, explanation
 from workbench.crossbar.compiler.critical_path import CriticalPath
 from workbench.crossbar.compiler.route.pricing import GLOBAL_MEMORY, MATRIX, WEIGHT_WRITE, price
-from workbench.crossbar.compiler.template import OPERATION, Template
+from workbench.crossbar.compiler.template import BITS, OPERATION, Template
 from workbench.crossbar.isa import Op
 from workbench.crossbar.measurement import ACTIVITIES, Measurement
 from workbench.crossbar.report import RELIEVING_FIELDS, resources_ns, with_link_path
+from workbench.crossbar.timing.machine import driven_bits
 from workbench.hardware.costs import Costs
 from workbench.hardware.design import MAX_CORE_COUNT
 
@@ -38,13 +39,11 @@ def outline_ns(path: CriticalPath, measurement: Measurement, costs: Costs) -> Pa
         return {"global memory": path.port_ns}
     prices = path.prices
     # The port works while crossbars do.
-    multiplies = [
-        _multiplies_in_turn(x) if kind == MATRIX else 0
+    multiplying_ns = [
+        _multiplying_ns(x, costs) if kind == MATRIX else 0
         for x, kind in zip(path.templates, prices["activity"], strict=True)
     ]
-    port_ns = np.minimum(
-        prices["port_ns"], prices["work_ns"] - np.array(multiplies) * costs.multiply_ns(costs.activation_bits)
-    )
+    port_ns = np.minimum(prices["port_ns"], prices["work_ns"] - np.array(multiplying_ns))
     on_port = np.minimum(np.maximum(port_ns, 0)[steps["template"]] * _ratio(steps["count"], steps["whole_ns"]), 1)
     on_port_ns = steps["path_ns"] * on_port
     places = steps["activity"] * layer_count + steps["layer"]
@@ -56,10 +55,12 @@ def outline_ns(path: CriticalPath, measurement: Measurement, costs: Costs) -> Pa
     }
 
 
-def _multiplies_in_turn(template: Template) -> int:
-    """The most that one array group makes."""
+def _multiplying_ns(template: Template, costs: Costs) -> float:
+    """Of the array group that multiplies most often."""
     operations = template.operations.view(OPERATION).ravel()
-    return int(np.bincount(operations["extra"][operations["opcode"] == Op.MVMUL.value]).max())
+    own = operations[operations["opcode"] == Op.MVMUL.value]
+    bits = driven_bits(costs, int(own["function"][0]) % BITS, costs.activation_bits)
+    return int(np.bincount(own["extra"]).max()) * costs.multiply_ns(bits)
 
 
 def explain(path: CriticalPath, chip: CrossbarHardware, used_chips: int) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.core.collector import paused_collector
+from workbench.core.layer_bits import Narrowed
 from workbench.crossbar.compiler.emit import emit
 from workbench.crossbar.compiler.estimate import measure, usage
 from workbench.crossbar.compiler.lower import lower
@@ -48,13 +49,19 @@ class Plan:
 
     @paused_collector()
     def __init__(
-        self, model: Model, costs: Costs, mode: str = "latency", mapping: str | None = None, will_emit: bool = False
+        self,
+        model: Model,
+        costs: Costs,
+        mode: str = "latency",
+        mapping: str | None = None,
+        will_emit: bool = False,
+        narrowed: Narrowed | None = None,
     ) -> None:
         """`mapping` is the goal, by default the mode's own. `will_emit` refuses too long a program early."""
         self._model, self.costs, self._mode, self._will_emit = model, costs, mode, will_emit
         self._times_s: dict[str, float] = defaultdict(float)
         with self._watch("lower"):
-            network = lower(model.primitives(), costs)
+            network = lower(model.primitives(), costs, narrowed)
         self.schedule, self._patience = self._search(network, mapping or mode)
         if mode == "throughput" and self.schedule.interval_ns is None:
             with self._watch("schedule"):

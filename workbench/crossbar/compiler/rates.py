@@ -17,7 +17,6 @@ class Rates(NamedTuple):
     working_crossbars: int  # at a time
     all_crossbars: int  # that the layers may take on all cores together
     rows: int
-    weights_per_row: int
     memory_bytes: int  # that shards may use
     staging_bytes: int
     # An `mvmul` reads a whole crossbar's height. Up to this much is left after each row of its input, or it would
@@ -38,19 +37,16 @@ class Rates(NamedTuple):
     step_ns: float
     period_ns: float
     instruction_ns: float
-    multiply_ns: float
     multiply_read_ns: float
     handshake_ns: float
     network_byte_ns: float
     blocking: float  # 1 if a sender waits for delivery
     load_ns: float
     global_beat_ns: float
-    crossbar_pj: float
     # For a byte: read or written locally, brought from another core, and brought from global memory.
     local_byte_pj: float
     sent_byte_pj: float
     global_byte_pj: float
-    crossbar_bytes: float  # of its weights in global memory
 
     def part(self, cores: int, crossbars: int | None = None) -> "Rates":
         """A smaller chip."""
@@ -61,7 +57,6 @@ class Rates(NamedTuple):
 def rates(costs: Costs) -> Rates:
     matrix, local, shared, network = costs.matrix, costs.local_memory, costs.global_memory, costs.network
     element_bytes = -(-costs.activation_bits // 8)
-    weights_per_row = costs.weights_per_row(costs.weight_bits)
     # Partners are mostly a few hops apart.
     hop_ns = float(network.latency_ns[0, min(2, costs.core_count - 1)])
     instruction_ns = (4 if costs.rob_size == 1 else 2) * costs.period_ns
@@ -75,7 +70,6 @@ def rates(costs: Costs) -> Rates:
         working_crossbars=matrix.crossbar_count,
         all_crossbars=costs.crossbar_budget or costs.core_count * matrix.slot_count,
         rows=matrix.rows,
-        weights_per_row=weights_per_row,
         memory_bytes=max(1, local.size_bytes - SIGNAL_BYTES - staging_bytes),
         staging_bytes=staging_bytes,
         guard_bytes=matrix.rows * element_bytes * (costs.rob_size > 1),
@@ -94,7 +88,6 @@ def rates(costs: Costs) -> Rates:
         step_ns=float(costs.vector.step_ns),
         period_ns=float(costs.period_ns),
         instruction_ns=float(instruction_ns),
-        multiply_ns=float(max(0, costs.multiply_ns(costs.activation_bits)) + instruction_ns),
         multiply_read_ns=float(-(-read_bytes // local.beat_bytes) * local.read_ns),
         handshake_ns=2 * hop_ns + instruction_ns,
         network_byte_ns=(network.flit_ns if costs.physical else hop_ns) / network.flit_bytes,
@@ -104,6 +97,4 @@ def rates(costs: Costs) -> Rates:
         local_byte_pj=local_byte_pj,
         sent_byte_pj=2 * local_byte_pj + hop_pj / network.flit_bytes,
         global_byte_pj=shared.read_pj / shared.beat_bytes + network.off_chip_pj_per_byte + local_byte_pj,
-        crossbar_pj=float(sum(costs.multiply_pj(costs.activation_bits).values())),
-        crossbar_bytes=matrix.rows * weights_per_row * costs.weight_bits / 8,
     )

@@ -23,6 +23,8 @@ OUTPUT = OUTPUT_SLOT * SLOT
 # operations have the words B and C of their instructions in `extra`, as `B * SLOT + C`.
 OPERATION = record_type("opcode function widths length extra d a b")
 COLUMNS, _FIRST_ADDRESS = 8, 5
+# The `function` of an `mvmul` or a `wld` is `weight_bits * BITS + input_bits`, where 0 stands for the chip's own.
+BITS = 256
 # Input and output widths.
 ACTIVATIONS, WIDENING, SUMS, NARROWING = range(4)
 

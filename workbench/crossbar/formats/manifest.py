@@ -12,7 +12,8 @@ import msgspec
 import numpy as np
 
 from workbench.core.errors import InputError
-from workbench.crossbar.executable import GROUP, Executable, Image, Port
+from workbench.core.layer_bits import WIDTHS, checked_width
+from workbench.crossbar.executable import GROUP, Executable, Image, NarrowLayer, Port
 from workbench.storage.arrays import load_arrays, save_arrays
 from workbench.storage.documents import read_json
 from workbench.storage.keys import check_keys, check_version, ignored_keys, keyed
@@ -47,6 +48,7 @@ class _Manifest(msgspec.Struct, kw_only=True):
     weight_bits: Annotated[int, msgspec.Meta(ge=1)] | None
     global_memory_bytes: _Size | None
     layer_names: tuple[str, ...]
+    narrow_layers: tuple[NarrowLayer, ...] | msgspec.UnsetType = msgspec.UNSET  # Earlier releases know no such key.
     image: _Frame | None
 
 
@@ -69,6 +71,7 @@ def write(folder: Path, program: Executable) -> None:
         version=VERSION,
         files=sorted([FILE, *(file.name for file in folder.iterdir())]),
         **{name: getattr(program, name) for name in _COPIED},
+        narrow_layers=program.narrow_layers or msgspec.UNSET,
         image=frame,
     )
     (folder / FILE).write_bytes(msgspec.json.format(msgspec.json.encode(content, enc_hook=int)) + b"\n")
@@ -91,7 +94,11 @@ def read(folder: Path) -> _Manifest:
             for side in ("inputs", "outputs"):
                 if isinstance(image.get(side), list):
                     image[side] = [_object(port, Port.__match_args__, f"image.{side}") for port in image[side]]
-        return msgspec.convert(fields, _Manifest, strict=False)
+        saved = msgspec.convert(fields, _Manifest, strict=False)
+        for layer in saved.narrow_layers or ():
+            for field in WIDTHS:
+                checked_width(field, getattr(layer, field))
+        return saved
     except (InputError, msgspec.ValidationError) as error:
         raise InputError(f"{FILE}: {error}") from None
 
@@ -111,6 +118,7 @@ def completed(bare: Executable, saved: _Manifest, folder: Path) -> Executable:
     return replace(
         program,
         **{name: getattr(saved, name) for name in _COPIED},
+        narrow_layers=saved.narrow_layers or (),
         image=_image(folder.resolve(), saved.image, program) if saved.image else None,
         hardware=hardware if isinstance(hardware, CrossbarHardware) else None,
     )

@@ -18,7 +18,7 @@ from workbench.crossbar import executable
 from workbench.crossbar.executable import GROUP, Executable, check_instruction_count
 from workbench.crossbar.formats.binary import count_pim, read_pim, write_pim
 from workbench.crossbar.formats.text import InstructionReader, encode_instructions, split_object
-from workbench.crossbar.isa import INSTRUCTION
+from workbench.crossbar.isa import INSTRUCTION, Op
 from workbench.storage import documents
 from workbench.storage.files import saving
 from workbench.storage.keys import ignored_keys, keyed, shown, warn_ignored, whole_number
@@ -60,7 +60,7 @@ def read_file(path: Path) -> Executable:
     return _assemble(name, core_count, group_map, counts, np.frombuffer(records, INSTRUCTION))
 
 
-def read_directory(path: Path) -> Executable:
+def read_directory(path: Path, has_narrow_layers: bool = False) -> Executable:
     if not (path / "config.json").is_file():
         raise InputError("This is not a program directory: it has no config.json.")
     config = documents.read_json(path / "config.json", "It should hold only core_cnt and array_group_map.")
@@ -82,6 +82,8 @@ def read_directory(path: Path) -> Executable:
             instructions[:] = np.frombuffer(records.pop(core), INSTRUCTION)
         else:
             read_pim(files[core], instructions)
+            if not has_narrow_layers:  # pimsim-nn ignores this byte, so another compiler may leave anything in it.
+                instructions["flags"][instructions["opcode"] == Op.MVMUL.value] = 0
     return program
 
 

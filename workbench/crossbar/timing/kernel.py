@@ -232,9 +232,10 @@ def _decode(m: ChipState, core: Record, instruction: Record, op: Record) -> None
         columns = chip.weights_per_row[instruction.a] * group.crossbars
         if opcode == Op.MVMUL:
             op.activity, op.read_bytes, op.write_bytes = MATRIX, chip.rows * iy, columns * oy
+            bits = min(core.input_bits, chip.driven_bits[instruction.flags])
             # A group that is wider than the core takes its weight sets in turn.
-            op.delay = round(chip.multiply_ps[core.input_bits]) * _ceil(max(group.crossbars, 1), chip.crossbar_count)
-            op.energy = group.crossbars * chip.passes[core.input_bits]
+            op.delay = round(chip.multiply_ps[bits]) * _ceil(max(group.crossbars, 1), chip.crossbar_count)
+            op.energy = group.crossbars * chip.passes[bits]
             chip.idle_multiplies += not op.energy * chip.reads
             op.a_start, op.d_start = a, d
             # Rows without weights are read too, but what they hold does not matter, nor whether they exist.

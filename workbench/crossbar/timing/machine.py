@@ -27,6 +27,7 @@ CHIP = record_type(
     "fetch_pj decode_pj scalar_pj register_read_pj register_write_pj transfer_pj",
     multiply_ps=("f8", MAX_BITS + 1),
     passes=("i8", MAX_BITS + 1),
+    driven_bits=("i8", MAX_BITS + 1),
     weights_per_row=("i8", MAX_BITS + 1),
 )
 CORE = record_type(
@@ -88,6 +89,12 @@ class ChipState(NamedTuple):
 
 def has_weight_loader(costs: Costs) -> bool:
     return costs.physical and costs.matrix.weight_sets > 1
+
+
+def driven_bits(costs: Costs, wanted_bits: int, input_bits: int) -> int:
+    """Of an input, where 0 wants all. It is whole passes, since pimsim-nn's rules would drop a partly filled one."""
+    digit = costs.matrix.dac_bits
+    return min(input_bits, -(-wanted_bits // digit) * digit or input_bits)
 
 
 def build(costs: Costs, instructions: np.ndarray, core_count: int, group_count: int, layer_count: int) -> ChipState:
@@ -152,6 +159,7 @@ def _lower(costs: Costs) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray
         "cell_bits": matrix.cell_bits,
         "activation_bits": costs.activation_bits,
         "multiply_ps": [costs.multiply_ns(bits) * 1000 for bits in widths],
+        "driven_bits": [driven_bits(costs, bits, MAX_BITS) for bits in widths],
         "passes": [costs.passes(bits) for bits in widths],
         "weights_per_row": [bits and costs.weights_per_row(bits) for bits in widths],
         "write_row_ps": matrix.write_row_ns * 1000,

@@ -1,6 +1,6 @@
 """The shape of a decoder, in the same words for every family."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -61,16 +61,19 @@ class Architecture:
     def expert_weights(self) -> int:
         return (2 + self.is_gated) * self.width * self.hidden_width
 
-    def block_matrices(self, experts: int | None = None) -> list[tuple[int, int]]:
-        """The inputs and outputs of each, with all experts or with so many."""
+    def block_matrices(self, experts: int | None = None) -> list[tuple[str, int, int]]:
+        """The layer, inputs and outputs of each, with all experts or with so many. The first stands for any."""
         width, queries, keys = self.width, self.heads * self.head_width, self.cache_heads * self.head_width
-        attention = [(width, queries), (width, keys), (width, keys), (queries, width)]
-        mlp = [(width, self.hidden_width)] * (1 + self.is_gated) + [(self.hidden_width, width)]
-        return attention + [(width, self.experts)] * (self.experts > 1) + mlp * (experts or self.experts)
+        found = [("query", width, queries), ("key", width, keys), ("value", width, keys), ("output", queries, width)]
+        found += [("router", width, self.experts)] * (self.experts > 1)
+        hidden, expert = self.hidden_width, "expert0." * (self.experts > 1)
+        mlp = [("gate", width, hidden)] * self.is_gated + [("up", width, hidden), ("down", hidden, width)]
+        found += [(expert + name, inputs, outputs) for name, inputs, outputs in mlp] * (experts or self.experts)
+        return [(f"block0.{name}", inputs, outputs) for name, inputs, outputs in found]
 
     @property
     def block_weights(self) -> int:
-        return sum(inputs * outputs for inputs, outputs in self.block_matrices())
+        return sum(inputs * outputs for _, inputs, outputs in self.block_matrices())
 
     def divides_into(self, parts: int) -> bool:
         """Whether each part can have as many heads. Past the number of heads, several parts repeat one."""
@@ -84,8 +87,15 @@ class Architecture:
     @property
     def parameters(self) -> int:
         """Of the matrices and tables. Norms and biases add under a thousandth."""
-        tables = self.vocabulary * (2 - self.is_tied) + self.positions * (self.rotary is None)
-        return self.blocks * self.block_weights + tables * self.width
+        return self.parameter_bits(lambda layer: 1)
+
+    def parameter_bits(self, bits_of: Callable[[str], int]) -> int:
+        """The same in bits, given the width of each layer's weights. A tied table is as wide as its wider use."""
+        block = sum(inputs * outputs * bits_of(layer) for layer, inputs, outputs in self.block_matrices())
+        ends = bits_of("embedding"), bits_of("head")
+        tables = self.vocabulary * (max(ends) if self.is_tied else sum(ends))
+        tables += self.positions * bits_of("positions") * (self.rotary is None)
+        return self.blocks * block + tables * self.width
 
     def parameter_shapes(self) -> Iterator[tuple[str, tuple[int, ...]]]:
         """By their names in the graph. A matrix is (inputs, outputs)."""

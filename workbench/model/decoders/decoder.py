@@ -5,10 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 import math
+import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -149,6 +151,18 @@ class Decoder(Model):
         """A part of a pass, to be costed. `share` is what one of several chips has of it."""
         design = self._design._replace(architecture=share or self._architecture, weights=None)
         return _model_of(design, Pass(batch or self.batch, tokens, 0 if part == "ends" else past, part))
+
+    def _layer_names(self, phase: str) -> dict[str, tuple[str, ...]]:
+        """From one block, as the whole graph may take seconds. In generation mode a row stands for all blocks."""
+        shape, names = self._architecture, dict[str, tuple[str, ...]]()
+        for part in self._pass("block", 2, 1, 1), self._pass("ends", 2, 0, 1):
+            for layer in part._layer_names(phase):
+                stem = re.sub(r"\.expert\d+\.", ".expert{expert}.", layer).replace("block0.", "block{block}.")
+                blocks = range(shape.blocks if "{block}" in stem else 1)
+                for block, expert in product(blocks, range(shape.experts if "{expert}" in stem else 1)):
+                    name, row = (stem.format(block=each, expert=expert) for each in (block, "s"))
+                    names[name] = name, row, f"{phase}/{row}"
+        return names
 
     def _with_sizes(self, dims: Mapping[str, int], batch: int | None) -> Decoder:
         keeps_batch = batch is None and "batch" not in dims

@@ -140,9 +140,8 @@ class Spec(Model):
         head = json.dumps({"mode": self.mode, "format_version": FORMAT_VERSION, "batch": self.batch})
         return f'{head[:-1]}, "program": [\n' + ",\n".join(json.dumps(x.to_dict()) for x in self.entries) + "\n]}\n"
 
-    @property
-    def _layer_names(self) -> list[str]:
-        return [entry.name for entry in self.entries]
+    def _layer_names(self, phase: str) -> dict[str, tuple[str, ...]]:
+        return {entry.name: (entry.name,) for entry in self.entries}
 
     def _stored(self) -> tuple[str, bytes]:
         return ".json", self.to_json().encode()

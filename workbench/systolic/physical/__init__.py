@@ -21,11 +21,20 @@ def evaluate(workload: Workload, chip: SystolicHardware, options: Options) -> Re
     return result_of(run(workload, aim, chip), partial(run, workload, aim))
 
 
-def run(workload: Workload, aim: Aim, chip: SystolicHardware) -> Run:
+def leading_layers(workload: Workload) -> set[str]:
+    """Those that start a stage. What is fused to one has its widths."""
+    return {own[0].layer for own in _stages(workload).launches}
+
+
+def _stages(workload: Workload) -> Stages:
     if workload not in _STAGES:
         _STAGES[workload] = stages_of(workload)
+    return _STAGES[workload]
+
+
+def run(workload: Workload, aim: Aim, chip: SystolicHardware) -> Run:
     costs = physical_costs(chip)
     # The search knows the leakage only roughly, so the quickest plan may prove the more frugal.
     aims = dict.fromkeys([aim._replace(saves_energy=False), aim])
-    runs = (Run(best_plan(_STAGES[workload], chip, costs, each), chip, costs) for each in aims)
+    runs = (Run(best_plan(_stages(workload), chip, costs, each), chip, costs) for each in aims)
     return min(runs, key=lambda each: each.batch_pj)

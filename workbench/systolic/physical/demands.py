@@ -22,6 +22,10 @@ class Widths(NamedTuple):
     bias: int
     partial_sum: int
 
+    def of(self, records: np.ndarray) -> np.ndarray:
+        """The bits of an element of each tensor or access."""
+        return np.minimum(np.array(self)[records["width"]], records["most_bits"])
+
 
 @dataclass(frozen=True, eq=False)
 class Demands:
@@ -51,7 +55,7 @@ def demands_of(stages: s.Stages, widths: Widths, batch: int, copies: int) -> Dem
     batches = max(1, stages.batch // batch)
     given, accesses, count = stages.tensors, stages.accesses, len(stages.table)
     tensors, transfers = np.zeros(len(given), RESIDENT), np.zeros(len(accesses), TRANSFER)
-    bits = accesses["size"] * np.array(widths)[accesses["width"]]
+    bits = accesses["size"] * widths.of(accesses)
     transfers["tensor"], transfers["bits"] = accesses["tensor"], bits
     for name, role in {"is_input": s.INPUT, "is_held": s.HELD, "is_write": s.WRITE}.items():
         transfers[name] = accesses["role"] == role
@@ -61,7 +65,7 @@ def demands_of(stages: s.Stages, widths: Widths, batch: int, copies: int) -> Dem
 
     tensors["first"], tensors["last"] = given["first"], given["last"]
     tensors["is_parameter"], tensors["is_temporary"] = is_parameter, is_temporary
-    tensors["bits"] = np.maximum(given["size"] * np.array(widths)[given["width"]], 1)
+    tensors["bits"] = np.maximum(given["size"] * widths.of(given), 1)
     rooms = tensors["room"] = np.ceil(tensors["bits"] / given["turns"])
     tensors["pin_room"] = rooms * copies * np.where(given["is_batched"], max(1, batch / stages.batch), 1)
     moved_bits = np.bincount(accesses["tensor"], bits, len(given))
@@ -100,13 +104,13 @@ def peak(tensors: np.ndarray, amounts: np.ndarray) -> float:
 
 def _products(stages: s.Stages, widths: Widths) -> tuple[np.ndarray, np.ndarray]:
     accesses, turns = stages.accesses, stages.table["turns"]
-    operands = []
+    operands, activation_bits = [], np.minimum(stages.table["most_activation_bits"], widths.activation)
     for role in s.INPUT, s.HELD:
         own = accesses[accesses["role"] == role]
-        width = np.bincount(own["stage"], np.array(widths)[own["width"]], len(turns))
+        width = np.bincount(own["stage"], widths.of(own), len(turns))
         bits = width * np.bincount(own["stage"], own["size"], len(turns)) / turns
         # Attention's scores are no tensor, but enter the array all the same.
-        operands.append(zip(np.where(width, width, widths.activation).astype(int).tolist(), bits.tolist(), strict=True))
+        operands.append(zip(np.where(width, width, activation_bits).astype(int).tolist(), bits.tolist(), strict=True))
     known: dict[tuple, int] = {}
     places = []
     for x, launches, (input_width, input_bits), (held_width, held_bits) in zip(

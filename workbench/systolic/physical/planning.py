@@ -158,7 +158,8 @@ def _set_simd_tilings(tilings: np.ndarray, table: np.ndarray, chip: SystolicHard
     """Two for each stage: its inputs stream by for each pass, or a whole row waits in the memory for the later ones."""
     tilings[:] = 0
     tilings["dataflow"], tilings["sum_room"] = -1, chip.array_columns * chip.partial_sum_bits
-    tilings["input_slice"] = tilings["input_room"] = chip.array_columns * chip.activation_bits
+    bits = np.minimum(table["most_activation_bits"], chip.activation_bits)
+    tilings["input_slice"] = tilings["input_room"] = chip.array_columns * np.repeat(bits, 2)
     streams, waits = tilings[::2], tilings[1::2]
     streams["input_fetches"], waits["input_fetches"] = table["passes"], np.where(table["span"] > 1, 1, table["passes"])
-    waits["input_room"] += table["span"] * chip.activation_bits
+    waits["input_room"] += table["span"] * bits

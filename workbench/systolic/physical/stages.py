@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from workbench.core.layer_bits import FULL
 from workbench.core.records import record_type
 from workbench.systolic.kernels import Launch, Product, Value, Vector, Workload
 
@@ -16,11 +17,12 @@ ACTIVATION_WIDTH, WEIGHT_WIDTH, BIAS_WIDTH, SUM_WIDTH = range(4)
 TEMPORARY, MODEL_INPUT, MODEL_OUTPUT, PARAMETER = range(4)
 _KINDS = {"temporary": TEMPORARY, "input": MODEL_INPUT, "output": MODEL_OUTPUT}
 
+# A tensor or an access has the chip's bits of its `width`, or `most_bits` if those are fewer.
 # It lives from stage `first` to `last`. A recurrence's own tensors need room for one of their `turns` at a time.
-TENSOR = record_type("kind width is_batched first last turns", "size")
-ACCESS = record_type("stage tensor role width is_batched", "size")  # in all turns together
+TENSOR = record_type("kind width most_bits is_batched first last turns", "size")
+ACCESS = record_type("stage tensor role width most_bits is_batched", "size")  # in all turns together
 # Work is for one turn. A stage without a product goes `passes` times over rows of `span` elements.
-STAGE = record_type("turns passes span", "macs instructions divisions functions lane_steps")
+STAGE = record_type("turns passes span most_activation_bits", "macs instructions divisions functions lane_steps")
 _POOLED_ROWS = 3  # of overlapping windows, that a core's line buffers hold
 _WORK = ("instructions", "divisions", "functions", "lane_steps")
 
@@ -66,7 +68,7 @@ def stages_of(workload: Workload) -> Stages:
     products, axes = [], []
     for stage, batched, own in zip(table, batched_work, launches, strict=True):
         first, axis = own[0].kernel, own[0].batch_axis
-        stage["turns"] = own[0].repeats
+        stage["turns"], stage["most_activation_bits"] = own[0].repeats, own[0].widths.activation_bits
         if isinstance(first, Product):
             stage["macs"], batched["macs"] = first.macs, first.macs * bool(axis)
             axis = "groups" if axis == "n" and values[own[0].reads[own[0].held]].is_batched else axis
@@ -188,18 +190,25 @@ def _traffic(
             return BIAS_WIDTH if name in biases else WEIGHT_WIDTH
         return SUM_WIDTH if is_training and not value.is_batched else ACTIVATION_WIDTH
 
-    tensors = np.array(
-        [
-            (_KINDS.get(values[name].kind, PARAMETER), width(name), values[name].is_batched, 0, 0, 1, values[name].size)
-            for name in numbers
-        ],
-        TENSOR,
-    )
+    def wanted_bits(stage: int, kind: int) -> int:
+        own = launches[stage][0].widths
+        return {ACTIVATION_WIDTH: own.activation_bits, WEIGHT_WIDTH: own.weight_bits}.get(kind, max(FULL))
+
+    # A tensor is stored once, for the widest stage that reads it. One that none reads is as wide as its writer.
+    most_bits = dict.fromkeys(numbers, 0)
+    for stage, name, role, *_ in found:
+        if role != WRITE or name not in read:
+            most_bits[name] = max(most_bits[name], wanted_bits(stage, width(name)))
+    tensors = np.zeros(len(numbers), TENSOR)
+    for name, number in numbers.items():
+        x = values[name]
+        tensors[number] = _KINDS.get(x.kind, PARAMETER), width(name), most_bits[name], x.is_batched, 0, 0, 1, x.size
     accesses = np.zeros(len(found), ACCESS)
     for at, (stage, name, role, grows, size) in enumerate(found):
         # Training keeps wide weights, of which the array reads the leading bits.
         is_narrowed = role == HELD and width(name) == SUM_WIDTH
-        accesses[at] = stage, numbers[name], role, WEIGHT_WIDTH if is_narrowed else width(name), grows, size
+        moved = (WEIGHT_WIDTH, wanted_bits(stage, WEIGHT_WIDTH)) if is_narrowed else (width(name), most_bits[name])
+        accesses[at] = stage, numbers[name], role, *moved, grows, size
     _set_lifetimes(tensors, accesses, launches)
     return tensors, accesses
 

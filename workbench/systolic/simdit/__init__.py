@@ -3,6 +3,7 @@
 from functools import partial
 
 from workbench.core.errors import UnsupportedError, does_not_fit
+from workbench.core.layer_bits import FULL, Widths
 from workbench.core.options import Options
 from workbench.core.result import Result
 from workbench.hardware.pricing.systolic import SystolicCosts, systolic_costs
@@ -11,6 +12,7 @@ from workbench.systolic.kernels import Counts, Product, Workload
 from workbench.systolic.simdit.array import ArrayTile, batch_cost, check_buffers, machine_of
 from workbench.systolic.simdit.report import Tiled, TiledRun, result_of
 from workbench.systolic.simdit.simd import VectorTile, vector_cost
+from workbench.systolic.simdit.storage import as_stored
 from workbench.systolic.tiles import TooSmallError
 
 
@@ -20,21 +22,23 @@ def evaluate(workload: Workload, chip: SystolicHardware, options: Options) -> Re
 
 
 def run(workload: Workload, saves_energy: bool, chip: SystolicHardware) -> TiledRun:
-    workload = workload.fused if chip.fusion else workload
+    workload = as_stored(workload.fused if chip.fusion else workload, chip)
     return TiledRun(workload, _tiled(workload, saves_energy, chip), chip, systolic_costs(chip))
 
 
 def _tiled(workload: Workload, saves_energy: bool, chip: SystolicHardware) -> Tiled:
-    machine, bit_cycles = machine_of(chip), _bit_cycles(chip, systolic_costs(chip)) if saves_energy else 0.0
+    bit_cycles = _bit_cycles(chip, systolic_costs(chip)) if saves_energy else 0.0
     tiled: list[tuple[Counts, ArrayTile | VectorTile]] = []
     misfits = []
-    for kernel, name in workload.distinct[0].items():
+    chips = {widths: _narrowed(chip, widths) for widths in {widths for _, widths in workload.distinct[0]}}
+    machines = {widths: machine_of(own) for widths, own in chips.items()}
+    for (kernel, widths), name in workload.distinct[0].items():
         try:
             if isinstance(kernel, Product):
-                check_buffers(chip)
-                tiled.append(batch_cost(kernel, workload.batch, machine, bit_cycles))
+                check_buffers(chips[widths])
+                tiled.append(batch_cost(kernel, workload.batch, machines[widths], bit_cycles))
             else:
-                tiled.append(vector_cost(kernel, chip, workload.is_training))
+                tiled.append(vector_cost(kernel, chips[widths], workload.is_training))
         except TooSmallError as error:
             what = f"{error.field} for the smallest tile of {name}"
             misfits.append(does_not_fit(error.needed_bytes, what, "the chip", getattr(chip, error.field)))
@@ -43,6 +47,11 @@ def _tiled(workload: Workload, saves_energy: bool, chip: SystolicHardware) -> Ti
     if misfits:
         raise max(misfits, key=lambda error: error.shortfall)
     return tiled
+
+
+def _narrowed(chip: SystolicHardware, widths: Widths) -> SystolicHardware:
+    """The chip that moves and buffers a layer's operands as this one does. Prices stay this one's."""
+    return chip if widths == FULL else chip.replace(**widths.on(chip)._asdict())
 
 
 def _bit_cycles(chip: SystolicHardware, costs: SystolicCosts) -> float:

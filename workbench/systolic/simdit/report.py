@@ -112,9 +112,11 @@ class TiledRun(Timeline):
     def path_cycles(self) -> dict[str, np.ndarray]:
         """A stall is its busiest port's. A port that outlasts the array also has the work that it hides."""
         counts, chip = self.counts, self.chip
+        weight_bits = np.array([step.widths.weight_bits for step in self.workload.steps])
+        weight_port_bits = np.minimum(chip._used_weight_port_bits, chip.array_rows * weight_bits)
         loads = {
             "input port": self._fills["input_buffer"] / chip.input_port_bits,
-            "weight port": (self._fills["weight_buffer"] + self._fills["bias_buffer"]) / chip._used_weight_port_bits,
+            "weight port": (self._fills["weight_buffer"] + self._fills["bias_buffer"]) / weight_port_bits,
             "output port": self._fills["output_buffer"] / chip.output_port_bits,
         }
         compute, stall = counts["array_compute_cycles"], counts["array_stall_cycles"]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.core.layer_bits import FULL, Widths
 from workbench.crossbar.executable import Port
 from workbench.ir import Operation
 
@@ -186,6 +187,7 @@ class MatrixHead:
     weights: Callable[[], np.ndarray] = field(repr=False)  # [kernel row, kernel column, channel of the group, output]
     groups: int = 1
     row_order: np.ndarray | None = field(default=None, repr=False)  # the operation's own index of each unfolded row
+    widths: Widths = field(default=FULL, repr=False)
 
 
 @dataclass(frozen=True)
@@ -297,7 +299,9 @@ class RowLayer:
             taps = operand.taps.shape[1]
             yield f"  x{index} = {sources}: reads {taps} x {operand.width} x {operand.channels}, {held}"
         if self.head:
-            yield f"  y0 = {self.head}" + f", {self.slide}" * (self.slide != Slide())
+            widths = self.head.widths if isinstance(self.head, MatrixHead) else FULL
+            own = (f", {name}={bits}" for name, bits in widths._asdict().items() if bits != getattr(FULL, name))
+            yield f"  y0 = {self.head}" + f", {self.slide}" * (self.slide != Slide()) + "".join(own)
         for index, step in enumerate(self.steps, 1):
             arguments = (f"x{~argument}" if argument < 0 else f"y{argument}" for argument in step.arguments)
             yield f"  y{index} = {step.function}({', '.join(arguments)})"

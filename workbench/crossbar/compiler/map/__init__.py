@@ -1,5 +1,6 @@
 """Map: how each layer is cut into shards, how often its weights are copied, and each shard's core and phase."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
@@ -31,6 +32,7 @@ def map_layers(
     """For each style, the new mappings that are worth scheduling. Raises InfeasibleError if there is none."""
     outline = _outlines.get(network) or _outlines.setdefault(network, outline_of(network))
     chip = rates(costs)
+    outline = outline.on_chip(costs, chip.instruction_ns)
     chip = chip._replace(memory_bytes=max(1, int(chip.memory_bytes * memory_share)))
     least = least_crossbars(outline, chip).sum()
     seen: set[bytes] = set()
@@ -73,7 +75,7 @@ def _every_plan(network: RowNetwork, mapper: Mapper, least: float) -> dict[_Plan
         if _together not in found and not (in_stages and found):
             attempt(_staged)
     may_reload = mapper.costs.reload_weights and not mapper.costs.crossbar_budget
-    if may_reload and chip.weights_per_row and (not found or least > _TIGHT * chip.all_crossbars):
+    if may_reload and least < math.inf and (not found or least > _TIGHT * chip.all_crossbars):
         check_limit("shards", least / chip.crossbars)
         attempt(runs.reloaded, *[runs.streamed] * chip.prefetches)
     return found

@@ -335,8 +335,8 @@ def _strip_options(
             option.link_ns = _receive_ns(rates, sum_bytes) + add_ns
         # Bands that lie in padding are skipped. Each band's result is written, read and added to the sum so far.
         multiplies = layer.firings * per_strip * count * all_crossbars * (1.0 if option.packed else layer.unpadded)
-        result_pj = 4 * rates.weights_per_row * rates.sum_bytes * rates.local_byte_pj
-        option.energy_pj += multiplies * (rates.crossbar_pj + result_pj)
+        result_pj = 4 * layer.weights_per_row * rates.sum_bytes * rates.local_byte_pj
+        option.energy_pj += multiplies * (layer.crossbar_pj + result_pj)
         input_bytes = shards * (bands + 2 * gathers) * rates.rows * rates.element_bytes
         option.energy_pj += layer.firings * per_strip * count * input_bytes * rates.local_byte_pj
         passed_on = shards * count * option.links / (option.links + 1)
@@ -349,11 +349,11 @@ def _strip_options(
                 option.crossbars = copies * all_crossbars * replicas
                 option.doubled = rates.rob_size > 1 and rounds > 1 and not limits.lean
                 product_bytes = (
-                    crossbars * rates.weights_per_row * rates.sum_bytes + gathers * rates.rows * rates.element_bytes
+                    crossbars * layer.weights_per_row * rates.sum_bytes + gathers * rates.rows * rates.element_bytes
                 )
                 option.memory_bytes = rows_bytes + product_bytes * replicas * (1 + option.doubled)
                 sets = _ceil(crossbars * replicas, rates.working_crossbars)
-                products_ns = rates.multiply_ns * max(sets, _ceil(bands * replicas, rates.rob_size))
+                products_ns = layer.multiply_ns * max(sets, _ceil(bands * replicas, rates.rob_size))
                 others_ns = replicas * moves_ns
                 if option.doubled and sets == 1 and 3 * bands * replicas <= rates.rob_size:
                     option.head_ns = rounds * max(products_ns, others_ns) + min(products_ns, others_ns)
@@ -362,9 +362,9 @@ def _strip_options(
                 chunks = 1 if option.doubled else max(1, min(rounds, _MOST_CHUNKS, _CHUNKED_FIRINGS // layer.firings))
                 option.chunk = _ceil(rounds, chunks) * replicas * option.pixels
                 option.task_ns = option.head_ns * _ceil(rounds, chunks) / rounds
-                written_bytes = option.crossbars * rates.crossbar_bytes * rates.reloads
+                written_bytes = option.crossbars * layer.crossbar_bytes * rates.reloads
                 option.energy_pj = moving_pj + written_bytes * rates.global_byte_pj
-                option.write_ns = _port_ns(rates, option.crossbars, option.crossbars * rates.crossbar_bytes)
+                option.write_ns = _port_ns(rates, option.crossbars, option.crossbars * layer.crossbar_bytes)
                 _offer(option, layer, rates, limits, best)
             if bands * replicas >= rates.rob_size or crossbars * replicas >= rates.working_crossbars:
                 break
@@ -383,10 +383,10 @@ def _run_options(
     sums = np.zeros(count + 1, _BAND_TOTALS)
     for band in range(count):
         start, height, outputs = bands[band].first_row, bands[band].rows, bands[band].pixels * option.channels
-        needed = _ceil(outputs, rates.weights_per_row)
+        needed = _ceil(outputs, layer.weights_per_row)
         pieces = (start + height - 1) // segment - start // segment + 1
         moves_ns = rates.multiply_read_ns + _vector_ns(rates, outputs, rates.sum_bytes)
-        moves_ns += _ceil(needed * rates.weights_per_row * rates.sum_bytes, rates.beat_bytes) * rates.write_ns
+        moves_ns += _ceil(needed * layer.weights_per_row * rates.sum_bytes, rates.beat_bytes) * rates.write_ns
         if pieces > 1:
             beats = pieces * _ceil(height * rates.element_bytes // pieces, rates.beat_bytes)
             moves_ns += beats * (rates.read_ns + rates.write_ns) + pieces * rates.instruction_ns
@@ -414,7 +414,7 @@ def _run_options(
         option.lanes = min(MOST_LANES, runs, layer.taps) if blocks == 1 else 1
         # A last, narrower block or piece takes whole bands and crossbars too.
         share = _ceil(count * layer.in_channels, option.block) / count if blocks > 1 else 1.0
-        wide = _ceil(option.channels, rates.weights_per_row)
+        wide = _ceil(option.channels, layer.weights_per_row)
         share *= _ceil(wide * layer.channels, option.channels) / wide
         _strip_options(
             layer, operands, rates, limits, option, best, _ceil(count, runs), int(crossbars), int(gathers), moves_ns,
@@ -434,7 +434,7 @@ def _matrix_options(
         # `size` counts the groups in a block; or else the bands in a block; or else the blocks.
         if layer.groups > 1:
             option.block, blocks = inputs * min(size, layer.groups), 1
-            is_last = size >= layer.groups or size * outputs >= 4 * rates.weights_per_row
+            is_last = size >= layer.groups or size * outputs >= 4 * layer.weights_per_row
         else:
             option.block = min(inputs, size * rates.rows) if pointwise else _ceil(inputs, size)
             blocks = _ceil(inputs, option.block)
@@ -453,9 +453,9 @@ def _matrix_options(
                 if len(bands) == aligned_count:
                     continue
                 option.pixels, option.packed, aligned_count = pixels, packed, len(bands)
-                wide, splits, last_channels, tried = _ceil(outputs, rates.weights_per_row), 1, 0, 0
+                wide, splits, last_channels, tried = _ceil(outputs, layer.weights_per_row), 1, 0, 0
                 while True:
-                    option.channels = merged * min(outputs, _ceil(wide, splits) * rates.weights_per_row)
+                    option.channels = merged * min(outputs, _ceil(wide, splits) * layer.weights_per_row)
                     if option.channels != last_channels:
                         parts = _ceil(layer.groups, merged) * _ceil(merged * outputs, option.channels)
                         _run_options(layer, operands, rates, limits, option, best, bands, blocks, parts)
@@ -548,7 +548,7 @@ def _list_shards(layers: np.ndarray, chosen: np.ndarray, rates: Rates, shared: b
                         shard.end_band = _ceil((run + 1) * len(bands), runs)
                         for band in range(shard.first_band, shard.end_band):
                             columns = bands[band].pixels * (end_channel - channel)
-                            shard.crossbars += _ceil(columns, rates.weights_per_row)
+                            shard.crossbars += _ceil(columns, layer.weights_per_row)
                         shard.crossbars *= option.replicas
                         shard.memory_bytes = option.memory_bytes
                         sharers = _ceil(layer.width, option.width) if shared and layer.is_matrix else 1

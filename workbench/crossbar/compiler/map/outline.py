@@ -1,4 +1,4 @@
-"""A network as the flat tables on which the mapper's kernels work. Nothing here depends on the chip."""
+"""A network as the flat tables on which the mapper's kernels work. Only `on_chip` depends on the chip."""
 
 import hashlib
 import math
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.core.layer_bits import FULL
 from workbench.core.records import record_type
 from workbench.crossbar.compiler.lower.buffering import rows_needed
 from workbench.crossbar.compiler.lower.network import (
@@ -21,6 +22,8 @@ from workbench.crossbar.compiler.lower.network import (
     WindowHead,
 )
 from workbench.crossbar.isa import UNARY
+from workbench.crossbar.timing.machine import driven_bits
+from workbench.hardware.costs import Costs
 
 # The mapper's model follows each layer at a few firings only: the last ones, which set its tail, and some others.
 SAMPLES, _LAST_SAMPLES = 10, 6
@@ -34,7 +37,9 @@ LAYER = record_type(
     "is_matrix cycle firings rows width channels together in_channels groups taps kernel stride dilation "
     "first_operand end_operand first_edge end_edge takes_turns "
     # `is_stored` if its rows go to global memory: as an output, or for a reader that is mapped apart from it.
-    "last_reader is_stored",
+    "last_reader is_stored "
+    "weight_bits input_bits weights_per_row",  # The widths are 0 where they are the chip's own.
+    "multiply_ns crossbar_pj crossbar_bytes "  # of one crossbar. The bytes are its weights in global memory
     # A piece of w pixels and c channels takes per_row + per_pixel * w + per_element * w * c vector instructions.
     "per_row per_pixel per_element loads_per_element "
     # They pass over the piece `passes` times, `unary` of them with one source and `slow` with a function of
@@ -78,6 +83,19 @@ class Outline(NamedTuple):
         operands["source"] = np.maximum(operands["source"] - run.start, -1)
         operands["depth"] = np.where(operands["source"] < 0, operands["span"], operands["depth"])
         return Outline(layers, operands, edges[inside])
+
+    def on_chip(self, costs: Costs, instruction_ns: float) -> "Outline":
+        """With what a crossbar holds and costs at each layer's widths."""
+        layers = self.layers.copy()
+        for own_weight_bits, own_input_bits in set(layers[["weight_bits", "input_bits"]].tolist()):
+            alike = (layers["weight_bits"] == own_weight_bits) & (layers["input_bits"] == own_input_bits)
+            weight_bits = own_weight_bits or costs.weight_bits
+            input_bits = driven_bits(costs, own_input_bits, costs.activation_bits)
+            layers["weights_per_row"][alike] = held = costs.weights_per_row(weight_bits)
+            layers["multiply_ns"][alike] = max(0, costs.multiply_ns(input_bits)) + instruction_ns
+            layers["crossbar_pj"][alike] = sum(costs.multiply_pj(input_bits).values())
+            layers["crossbar_bytes"][alike] = costs.matrix.rows * held * weight_bits / 8
+        return self._replace(layers=layers)
 
     def key(self) -> bytes:
         """Equal for runs of layers that cost the same."""
@@ -194,8 +212,9 @@ def _describe(record: np.void, layer: RowLayer) -> None:
     )
     record["takes_turns"] = not layer.cycle and (is_apart or isinstance(layer.head, ProductHead | None))
     match layer.head:
-        case MatrixHead(groups=groups):
+        case MatrixHead(groups=groups, widths=widths):
             record["is_matrix"], record["groups"] = True, groups
+            record["weight_bits"], record["input_bits"] = np.where(np.equal(widths, FULL), 0, widths)
         case WindowHead(weighted=True):
             parts = slide.kernel if slide.dilation > 1 else 1
             record["macs"], record["head_per_pixel"] = taps * slide.kernel, (2 * taps - 1) * parts + slide.kernel - 1

@@ -16,18 +16,26 @@ from workbench.hardware.costs import Costs
 def least_crossbars(outline: Outline, chip: Rates) -> np.ndarray:
     """For one copy of each layer's weights. Narrow groups need more, and so do layers that are cut to fit memory."""
     layers = outline.layers
-    if not chip.weights_per_row:
-        return np.where(layers["is_matrix"], math.inf, 0)
+    if (too_wide := _too_wide(layers)).any():
+        return np.where(too_wide, math.inf, 0)
     rows = layers["is_matrix"] * layers["taps"] * layers["kernel"] * layers["in_channels"]
-    return -(-rows // np.maximum(layers["groups"], 1) // chip.rows) * -(-layers["channels"] // chip.weights_per_row)
+    across = -(-layers["channels"] // np.maximum(layers["weights_per_row"], 1))
+    return -(-rows // np.maximum(layers["groups"], 1) // chip.rows) * across
+
+
+def _too_wide(layers: np.ndarray) -> np.ndarray:
+    """Whether a crossbar's row cannot hold even one of a layer's weights."""
+    return (layers["is_matrix"] > 0) & (layers["weights_per_row"] == 0)
 
 
 def why_not(network: RowNetwork, outline: Outline, costs: Costs, chip: Rates, smallest: Limits) -> InfeasibleError:
     """`smallest` lists the options that take the least of everything."""
     needed, available = least_crossbars(outline, chip).sum().item(), costs.core_count * costs.matrix.slot_count
     if needed == math.inf:
-        cells = -(-costs.weight_bits // costs.matrix.cell_bits)
-        what = f"crossbar columns for one {costs.weight_bits}-bit weight"
+        bits = max(
+            own or costs.weight_bits for own in outline.layers["weight_bits"][_too_wide(outline.layers)].tolist()
+        )
+        cells, what = -(-bits // costs.matrix.cell_bits), f"crossbar columns for one {bits}-bit weight"
         return does_not_fit(cells, what, "a crossbar", costs.matrix.columns)
     if needed <= available or costs.reload_weights:
         unlimited = chip._replace(reloads=True)

@@ -29,7 +29,7 @@ class Figures(NamedTuple):
     """All that a library's entries may know of the chip. Most are fields of `Rates`."""
 
     rows: int
-    weights_per_row: int
+    weights_per_row: bytes  # of each layer
     element_bytes: int
     sum_bytes: int
     rob_size: int
@@ -121,8 +121,8 @@ def borrowed(mapping: CoreMapping, chip: Rates, costs: Costs) -> Iterator[Librar
     outline = mapping.outline
     longest = max(outline.layers["firings"].max(), outline.operands["rows"].max(initial=0), chip.crossbars)
     figures = Figures(
-        chip.rows, chip.weights_per_row, chip.element_bytes, chip.sum_bytes, chip.rob_size, chip.guard_bytes,
-        chip.staging_bytes, costs.partial_sum_bits == costs.activation_bits, int(longest),
+        chip.rows, outline.layers["weights_per_row"].tobytes(), chip.element_bytes, chip.sum_bytes, chip.rob_size,
+        chip.guard_bytes, chip.staging_bytes, costs.partial_sum_bits == costs.activation_bits, int(longest),
     )  # fmt: skip
     library = _shelf.pop(mapping.network, None)
     if library is None or library.figures != figures:

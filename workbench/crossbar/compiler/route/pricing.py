@@ -7,7 +7,7 @@ import numpy as np
 from workbench.core.jit import kernel
 from workbench.core.records import record_type
 from workbench.crossbar.compiler.encoding import PRELOADS, Widths, encode_alone
-from workbench.crossbar.compiler.template import OUTPUT_SLOT, SCRATCH_SLOT, SLOT, Template, joined
+from workbench.crossbar.compiler.template import BITS, OUTPUT_SLOT, SCRATCH_SLOT, SLOT, Template, joined
 from workbench.crossbar.isa import Op
 from workbench.crossbar.measurement import ACTIVITIES
 from workbench.crossbar.timing import time_snippets
@@ -47,7 +47,7 @@ class _Sizes(NamedTuple):
     local_beat_bytes: int
     global_beat_bytes: int
     weight_bits: int
-    cells_per_weight: int
+    cell_bits: int
 
 
 def priced_figures(costs: Costs) -> str:
@@ -64,8 +64,9 @@ def price(templates: list[Template], costs: Costs) -> np.ndarray:
     if not templates:
         return prices
     local, shared, control = costs.local_memory, costs.global_memory, costs.control
-    cells_per_weight = -(-costs.weight_bits // costs.matrix.cell_bits)
-    sizes = _Sizes(costs.network.flit_bytes, local.beat_bytes, shared.beat_bytes, costs.weight_bits, cells_per_weight)
+    sizes = _Sizes(
+        costs.network.flit_bytes, local.beat_bytes, shared.beat_bytes, costs.weight_bits, costs.matrix.cell_bits
+    )
     operations, starts = joined(templates)
     counts = np.where(operations["opcode"] == Op.MVMUL, operations["extra"] + 1, 0)
     groups = np.ones((1 + np.maximum.reduceat(np.append(counts, 0), starts[:-1]).sum(), 2), np.int64)
@@ -157,8 +158,9 @@ def _set_aside_remote(
                 continue
             beats = (size + sizes.local_beat_bytes - 1) // sizes.local_beat_bytes
             if opcode == Op.WLD:
-                price.cells, price.cell_rows = size * sizes.cells_per_weight, operation.extra
-                size, beats = (size * sizes.weight_bits + 7) // 8, 0
+                bits = operation.function // BITS or sizes.weight_bits
+                price.cells, price.cell_rows = size * ((bits + sizes.cell_bits - 1) // sizes.cell_bits), operation.extra
+                size, beats = (size * bits + 7) // 8, 0
             price.read_beats += beats if opcode in (Op.ST, Op.SEND) else opcode == Op.LDX
             price.write_beats += 0 if opcode in (Op.ST, Op.SEND) else beats
             price.flits += (size + sizes.flit_bytes - 1) // sizes.flit_bytes

@@ -172,10 +172,11 @@ def matrix_recipe(library: Library, share: Share) -> MatrixRecipe:
     padding = (columns * block + guard, columns * block, left * block, right * block) if left or right else ()
     reach, chunks = source.window.reach, []
     pattern = library.table((id(reach), "masks"), lambda: reach.mask_of)
+    widths = library.outlines[share.layer][["weights_per_row", "weight_bits", "input_bits"]].tolist()
     for pixel in range(0, width, share.chunk):
         work = (
             min(share.chunk, width - pixel), channels, share.pixels, share.replicas, share.doubled,
-            run.segment_rows, run.segments_per_tap, slide.dilation * block, slide.stride * block, run.taps[0],
+            run.segment_rows, run.segments_per_tap, slide.dilation * block, slide.stride * block, run.taps[0], *widths,
         )  # fmt: skip
         templates = [_multiply(library, work, run.bands, mask) for mask in reach.masks]
         chunks.append((templates, pixel * channels * figures.sum_bytes, pixel * slide.stride * block * size))

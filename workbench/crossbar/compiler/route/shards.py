@@ -151,7 +151,8 @@ class ShardWriter:
             writer.stream(spot, recipe.firings, templates, [written, *shifted], recipe.pattern, group=group)
 
     def write_weights(self, spot: Spot, shapes: Sequence[tuple[int, int]], group: int, ready: int) -> None:
-        templates = [self.library.template(transfers.write_weights, self.size, *shape) for shape in shapes]
+        bits = int(self.library.outlines[spot.layer]["weight_bits"])
+        templates = [self.library.template(transfers.write_weights, self.size, bits, *shape) for shape in shapes]
         self.writer.stream(spot, len(shapes), templates, [writes(ready, self.zeros)], COUNTING, group=group)
 
     def vector(self, spot: Spot, share: Share, output: int) -> None:

@@ -42,7 +42,7 @@ def band_run(
     tap_rows = segment_rows * per_tap
     taps = (listed[0][0] // tap_rows, (listed[-1][0] + listed[-1][1] - 1) // tap_rows + 1)
     shapes = [(band[1], band[3] * channels) for band in listed]
-    crossbars = [-(-columns // figures.weights_per_row) for _, columns in shapes]
+    crossbars = [-(-columns // int(library.outlines[number]["weights_per_row"])) for _, columns in shapes]
     table = np.array([(*shapes[nth], crossbars[nth], band[0]) for nth, band in enumerate(listed)])
     rows_per_input = tap_rows // block * layer.operands[0].taps.shape[1]
     return BandRun(bands.tobytes(), taps, segment_rows, per_tap, shapes, sum(crossbars), table, rows_per_input)
@@ -142,9 +142,11 @@ class ArrayGroups:
             groups[name] = values
         return groups
 
-    def weight_count(self) -> int:
+    def stored_bits(self, chip_weight_bits: int) -> int:
         """Of the distinct blocks."""
-        return sum(rows * columns for _, run in self._origins[0] for rows, columns in run.shapes)
+        widths = self.mapping.outline.layers["weight_bits"][self.mapping.shards["layer"]].tolist()
+        sizes = ((shard, rows * columns) for shard, run in self._origins[0] for rows, columns in run.shapes)
+        return sum(size * (widths[shard] or chip_weight_bits) for shard, size in sizes)
 
     def block_maker(self) -> Callable[[int], np.ndarray]:
         # Blocks are asked for in order, so one layer's weights at a time is enough.

@@ -9,6 +9,7 @@ from workbench.crossbar.compiler.map.options import BAND
 from workbench.crossbar.compiler.route.library import Figures
 from workbench.crossbar.compiler.template import (
     ACTIVATIONS,
+    BITS,
     COLUMNS,
     FIRST_OPERAND_SLOT,
     OUTPUT,
@@ -18,6 +19,8 @@ from workbench.crossbar.compiler.template import (
     Template,
 )
 from workbench.crossbar.isa import Op
+
+_FUNCTION = 1  # its column in an operation
 
 
 class MatrixWork(NamedTuple):
@@ -33,11 +36,14 @@ class MatrixWork(NamedTuple):
     segment_step: int  # elements between the segments of one tap
     pixel_step: int  # elements between the windows of adjacent pixels
     first_tap: int
+    weights_per_row: int
+    weight_bits: int  # 0 for the chip's own
+    input_bits: int
 
 
 def multiply(work: MatrixWork, bands: bytes, present: tuple[bool, ...], chip: Figures) -> Template:
     """`bands` are `BAND` records, and `present` tells which taps are not padding."""
-    sizes = (chip.rows, chip.weights_per_row, chip.element_bytes, chip.sum_bytes, chip.rob_size)
+    sizes = (chip.rows, chip.element_bytes, chip.sum_bytes, chip.rob_size)
     return Template(*_multiply(work, np.frombuffer(bands, BAND), np.array(present), *sizes))
 
 
@@ -68,12 +74,11 @@ def _multiply(
     bands: np.ndarray,
     present: np.ndarray,
     rows: int,
-    weights_per_row: int,
     size: int,
     sum_size: int,
     rob_size: int,
 ) -> tuple[np.ndarray, int]:
-    count, groups = len(bands), (p.width + p.pixels - 1) // p.pixels
+    count, groups, weights_per_row = len(bands), (p.width + p.pixels - 1) // p.pixels, p.weights_per_row
     crossbars, live = np.empty(count, np.int64), np.zeros(count, np.bool_)
     results, gathered = np.empty(count, np.int64), np.full(count, -1)  # in one replica's scratch
     first_slots = np.empty(count, np.int64)
@@ -125,6 +130,7 @@ def _multiply(
                 number, slot = replica * count + band, replica * slots + first_slots[band]
                 result = scratch + results[band]
                 at = _put(operations, at, Op.MVMUL.value, WIDENING, crossbars[band], number, result, source, slot)
+                operations[at - 1, _FUNCTION] = p.weight_bits * BITS + p.input_bits
         if 1 < rob_size < at - first_of_round:
             _gather_first(operations[first_of_round:at])
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from workbench.core.jit import kernel
 from workbench.crossbar.compiler.template import (
+    BITS,
     COLUMNS,
     FIRST_OPERAND_SLOT,
     OPERATION,
@@ -74,9 +75,9 @@ def clear_padding(size: int, rows: int, stride: int, row_size: int, before: int,
     return row.template()
 
 
-def write_weights(size: int, rows: int, columns: int) -> Template:
+def write_weights(size: int, weight_bits: int, rows: int, columns: int) -> Template:
     row = Row(size)
-    row.add(Op.WLD, rows * columns, 0, extra=rows)
+    row.add(Op.WLD, rows * columns, 0, extra=rows, function=weight_bits * BITS)
     return row.template()
 
 

@@ -1,20 +1,19 @@
 """The full simulation: every conversion of every crossbar, through the whole model."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from workbench.core.layer_bits import FULL, Narrowed
 from workbench.core.progress import progress_bar
-from workbench.crossbar.accuracy import matrices
-from workbench.crossbar.accuracy.calibration import LayerValues, decibels, measure_gains, noise_ratio, observe
-from workbench.crossbar.accuracy.circuit import Circuit
-from workbench.crossbar.accuracy.data import Data, load_samples
-from workbench.crossbar.accuracy.layer import ChipLayer
-from workbench.crossbar.accuracy.report import AccuracyReport, LayerLoss
-from workbench.hardware import CrossbarHardware
 from workbench.ir import Operation
 from workbench.model import Model
+from workbench.precision import matrices
+from workbench.precision.calibration import LayerValues, decibels, measure_gains, noise_ratio, observe, whole_bands
+from workbench.precision.circuit import Chip, Circuit
+from workbench.precision.data import Data, load_samples
+from workbench.precision.layer import ChipLayer
+from workbench.precision.report import AccuracyReport, LayerLoss
 
 _PROBE_MACS = 5e10  # what measuring the layers' gains may cost, each way
 # The batches are shared out among this many chips. With few outputs, one chip's luck is worth several dB.
@@ -22,15 +21,22 @@ _CHIP_COUNT = 16
 
 
 def simulate_accuracy(
-    model: Model, chip: CrossbarHardware, bands: Mapping[Operation, Sequence[np.ndarray]], data: Data, seed: int
+    model: Model, chip: Chip, bands: matrices.Bands | None, narrowed: Narrowed, data: Data, seed: int
 ) -> AccuracyReport:
-    """`bands` gives, for each primitive on crossbars, the rows of its matrix that share a crossbar."""
+    """`bands` gives, for each primitive on crossbars, the rows of its matrix that share a crossbar.
+
+    Without them, every product is on the chip and is summed whole.
+    """
     samples, graph, circuit = load_samples(model, data, seed), model.primitives(), Circuit.of(chip)
-    values, references = observe(graph, samples.batches, seed)
+    values, references = observe(graph, samples.batches, seed, circuit.depthwise)
+    if bands is None:
+        bands = whole_bands({operation: layer.weights.shape[1] for operation, layer in values.items()})
     float_scores = samples.class_scores(references)
     labels = samples.checked_labels(float_scores)
     layers = {
-        operation: ChipLayer(layer, bands[operation], circuit, [seed, index])
+        operation: ChipLayer(
+            layer, bands[operation], circuit.narrowed(narrowed.get(operation.layer, FULL)), [seed, index]
+        )
         for index, (operation, layer) in enumerate(values.items())
         if operation in bands
     }
@@ -61,12 +67,12 @@ def simulate_accuracy(
         total=work, desc="Accuracy", unit="MAC", unit_scale=True, delay=3, leave=False, disable=None
     ) as progress:
         for inputs in samples.batches:
-            matrices.run(graph, inputs, in_float)
-            outputs.append(matrices.run(graph, inputs, on_chip))
+            matrices.run(graph, inputs, in_float, circuit.depthwise)
+            outputs.append(matrices.run(graph, inputs, on_chip, circuit.depthwise))
 
     probed = samples.leading(model)
     block_count = int(np.clip(_PROBE_MACS / (max(model.macs, 1) * probed), 8, 64))
-    measure_gains(graph, values, samples.batches[:probed], references[:probed], block_count, seed)
+    measure_gains(graph, values, samples.batches[:probed], references[:probed], block_count, seed, circuit.depthwise)
     losses: dict[str, LayerLoss] = {}
     for operation, layer in layers.items():
         loss = losses.setdefault(operation.layer, LayerLoss(Counter()))

@@ -11,8 +11,8 @@ import numpy as np
 
 from workbench.core.errors import InputError, UnsupportedError
 from workbench.core.options import suggestion
-from workbench.crossbar.accuracy.matrices import Arrays
 from workbench.model import Model
+from workbench.precision.matrices import Arrays
 from workbench.storage.arrays import load_arrays
 from workbench.storage.files import user_path
 

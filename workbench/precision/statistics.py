@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.crossbar.accuracy.calibration import LayerValues
-from workbench.crossbar.accuracy.circuit import Circuit
-from workbench.crossbar.accuracy.quantisation import (
+from workbench.precision.calibration import LayerValues
+from workbench.precision.circuit import MOST_BITS, Circuit
+from workbench.precision.quantisation import (
     FITTED_BITS,
     input_scale,
     quantised,
@@ -22,7 +22,7 @@ from workbench.crossbar.accuracy.quantisation import (
 
 PLANES = 24  # bits of a value that are kept, highest first
 _RUN_ROWS = 128
-_WIDTHS = range(1, 33)
+_WIDTHS = range(1, MOST_BITS + 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,17 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.crossbar.accuracy.analog import AnalogMatrix
-from workbench.crossbar.accuracy.calibration import LayerValues
-from workbench.crossbar.accuracy.circuit import EXACT_ADC_BITS, Circuit
-from workbench.crossbar.accuracy.digital import DigitalMatrix
-from workbench.crossbar.accuracy.quantisation import (
-    input_scale,
-    quantised,
-    quantised_weights,
-    top_integer,
-    weight_scales,
-)
+from workbench.precision.analog import AnalogMatrix
+from workbench.precision.calibration import LayerValues
+from workbench.precision.circuit import EXACT_ADC_BITS, Circuit
+from workbench.precision.digital import DigitalMatrix
+from workbench.precision.quantisation import input_scale, quantised, quantised_weights, top_integer, weight_scales
 
 # Each analog effect, and the fields of the circuit that cause it.
 _ANALOG_EFFECTS = {

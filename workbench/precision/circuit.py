@@ -7,9 +7,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from workbench.core.layer_bits import Widths
 from workbench.hardware import CrossbarHardware
+from workbench.hardware.systolic import SystolicHardware
+
+Chip = CrossbarHardware | SystolicHardware
 
 EXACT_ADC_BITS = 52
+MOST_BITS = 32  # Wider operands are as good as exact.
 _DRIFT_START_S = 20.0
 
 
@@ -29,9 +34,22 @@ class Circuit:
     stuck_low_rate: float = 0.0
     stuck_high_rate: float = 0.0
     digital: bool = False
+    depthwise: bool = False  # whether such convolutions are quantised too, or are vector work
 
     @classmethod
-    def of(cls, chip: CrossbarHardware) -> Circuit:
+    def of(cls, chip: Chip) -> Circuit:
+        if isinstance(chip, SystolicHardware):
+            return cls(
+                weight_bits=min(chip.weight_bits, MOST_BITS),
+                activation_bits=min(chip.activation_bits, MOST_BITS),
+                partial_sum_bits=min(chip.partial_sum_bits, MOST_BITS),
+                cell_bits=1,
+                dac_bits=1,
+                driven_rows=chip.array_rows,
+                adc_bits=EXACT_ADC_BITS,
+                digital=True,
+                depthwise=True,
+            )
         exact = cls(
             weight_bits=chip.weight_bits,
             activation_bits=chip.activation_bits,
@@ -59,6 +77,10 @@ class Circuit:
             read_noise=figures["read_noise"] * math.exp(figures["drift_exponent"] * age),
             drift_spread=figures["drift_spread"] * age,
         )
+
+    def narrowed(self, widths: Widths) -> Circuit:
+        own = widths.on(self)
+        return replace(self, weight_bits=own.weight_bits, activation_bits=own.activation_bits)
 
     def stored(self, weights: np.ndarray) -> np.ndarray:
         """Signed integers as the levels, from zero up, that cells hold."""

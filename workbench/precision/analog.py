@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.crossbar.accuracy.circuit import Circuit
+from workbench.precision.circuit import Circuit
 
 _CHUNK_SUMS = 2**17  # column sums worked on at once, so that they stay in the cache
 _KEPT_CELLS = 2**22  # a larger matrix is programmed again, from the same seed, each time that it is used

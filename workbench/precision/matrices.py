@@ -1,4 +1,4 @@
-"""The primitives that crossbars can hold, seen as products of input vectors and weight matrices."""
+"""The primitives that crossbars and arrays hold, seen as products of input vectors and weight matrices."""
 
 from __future__ import annotations
 
@@ -9,23 +9,27 @@ import numpy as np
 from workbench.ir import Conv, Graph, MatMul, Operation, interpreter
 
 Arrays = Mapping[str, np.ndarray]
+Bands = Mapping[Operation, Sequence[np.ndarray]]  # for each product, the sets of its rows that are summed at once
 # Takes [group, vector, row] and [group, row, column], and gives [group, vector, column].
 Multiply = Callable[[Operation, np.ndarray, np.ndarray], np.ndarray]
 
 
-def _is_matrix_product(operation: Operation) -> bool:
+def _is_matrix_product(operation: Operation, depthwise: bool) -> bool:
     if not isinstance(operation, Conv | MatMul) or not (weight := operation.inputs[1]).is_constant:
         return False
     if isinstance(operation, MatMul):
         return len(weight.shape) == 2
-    return not 1 < operation.groups == operation.inputs[0].shape[1] == weight.shape[0]
+    return depthwise or not 1 < operation.groups == operation.inputs[0].shape[1] == weight.shape[0]
 
 
-def run(graph: Graph, inputs: Arrays, multiply: Multiply) -> dict[str, np.ndarray]:
-    """Run a graph with `multiply` in place of each product by constant weights. Biases are added exactly."""
+def run(graph: Graph, inputs: Arrays, multiply: Multiply, depthwise: bool = False) -> dict[str, np.ndarray]:
+    """Run a graph with `multiply` in place of each product by constant weights. Biases are added exactly.
+
+    Depthwise convolutions count as such products only with `depthwise`.
+    """
 
     def compute(operation: Operation, operands: Sequence[np.ndarray]) -> np.ndarray:
-        if not _is_matrix_product(operation):
+        if not _is_matrix_product(operation, depthwise):
             return interpreter.compute_operation(operation, operands)
         x, weight, *bias = operands
         if not isinstance(operation, Conv):

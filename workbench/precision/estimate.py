@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from workbench.crossbar.accuracy.analog import STEP_SHARES
-from workbench.crossbar.accuracy.calibration import MAX_SNR_DB, decibels, measure_gains, observe
-from workbench.crossbar.accuracy.circuit import Circuit
-from workbench.crossbar.accuracy.data import Data, data_key, load_samples
-from workbench.crossbar.accuracy.quantisation import top_integer
-from workbench.crossbar.accuracy.statistics import PLANES, Statistics, summarise, width_classes
-from workbench.hardware import CrossbarHardware
+from workbench.core.layer_bits import Narrowed
 from workbench.ir import Operation
 from workbench.model import Model
+from workbench.precision.analog import STEP_SHARES
+from workbench.precision.calibration import decibels, measure_gains, observe, whole_bands
+from workbench.precision.circuit import Chip, Circuit
+from workbench.precision.data import Data, data_key, load_samples
+from workbench.precision.matrices import Bands
+from workbench.precision.quantisation import top_integer
+from workbench.precision.statistics import PLANES, Statistics, summarise, width_classes
 
 _PROBE_MACS = 1e10
 # Lower slices and passes are worth too little for their errors to count.
@@ -36,14 +37,24 @@ _EXCESS = _DENSITY - _Z * _TAIL
 _EXCESS_SQUARE = (1 + _Z**2) * _TAIL - _Z * _DENSITY
 
 
-def estimate_snr_db(
-    model: Model, chip: CrossbarHardware, bands: Mapping[Operation, Sequence[np.ndarray]], data: Data, seed: int
-) -> float:
+def estimate_snr_db(model: Model, chip: Chip, bands: Bands | None, narrowed: Narrowed, data: Data, seed: int) -> float:
     """The first call for a model, data and seed calibrates, which takes a few dozen runs of the float model."""
     circuit = Circuit.of(chip)
+    own = {layer: circuit.narrowed(widths) for layer, widths in narrowed.items()}
+    ratio = 0.0
+    for each in dict.fromkeys([circuit, *own.values()]):
+        ratios = _ratios(model, each, bands, data, seed)
+        ratio += sum(part for operation, part in ratios.items() if own.get(operation.layer, circuit) == each)
+    return decibels(ratio)
+
+
+def _ratios(model: Model, circuit: Circuit, bands: Bands | None, data: Data, seed: int) -> dict[Operation, float]:
+    """The noise-to-signal ratio that each product on the chip would give the outputs, if it had this circuit."""
     operations, statistics = _calibration(model, circuit, data, seed)
     if statistics is None:
-        return MAX_SNR_DB
+        return {}
+    if bands is None:
+        bands = whole_bands(dict(zip(operations, statistics.rows.tolist(), strict=True)))
     band_counts, run_rows = np.zeros(len(operations)), np.ones(len(operations))
     for index, operation in enumerate(operations):
         if sizes := [len(band) for band in bands.get(operation, ())]:
@@ -52,17 +63,20 @@ def estimate_snr_db(
     ratios = _quantisation_ratios(statistics, circuit, band_counts) + _stuck_ratios(statistics, circuit)
     if not circuit.digital:
         ratios += _analog_ratios(statistics, circuit, run_rows)
-    return decibels(ratios[band_counts > 0].sum())
+    return {operations[index]: ratios[index] for index in np.flatnonzero(band_counts)}
 
 
 def _calibration(model: Model, circuit: Circuit, data: Data, seed: int) -> _Calibration:
-    known, key = _CALIBRATIONS.setdefault(model, {}), (data_key(data, model), seed, width_classes(circuit))
+    known, key = (
+        _CALIBRATIONS.setdefault(model, {}),
+        (data_key(data, model), seed, circuit.depthwise, width_classes(circuit)),
+    )
     if key not in known:
         samples, graph = load_samples(model, data, seed), model.primitives()
         batches = samples.batches[: samples.leading(model)]
-        layers, references = observe(graph, batches, seed)
+        layers, references = observe(graph, batches, seed, circuit.depthwise)
         block_count = int(np.clip(_PROBE_MACS / (max(model.macs, 1) * len(batches)), 8, 48))
-        measure_gains(graph, layers, batches, references, block_count, seed)
+        measure_gains(graph, layers, batches, references, block_count, seed, circuit.depthwise)
         known[key] = list(layers), summarise(list(layers.values()), circuit, seed) if layers else None
     return known[key]
 

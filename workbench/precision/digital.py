@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from workbench.crossbar.accuracy.circuit import Circuit
+from workbench.precision.circuit import Circuit
 
 
 class DigitalMatrix:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from workbench.core.errors import InputError
-from workbench.crossbar.accuracy import matrices
-from workbench.crossbar.accuracy.matrices import Arrays
-from workbench.crossbar.accuracy.quantisation import largest_weights
 from workbench.ir import Graph, Operation
+from workbench.precision import matrices
+from workbench.precision.matrices import Arrays, Bands
+from workbench.precision.quantisation import largest_weights
 
 _SAMPLE_VECTORS = 128
 _PROBE_SIZE = 0.02  # of a layer's output: small enough to pass on linearly, and large enough to move a quantised value
@@ -53,7 +53,7 @@ class LayerValues:
 Layers = dict[Operation, LayerValues]
 
 
-def observe(graph: Graph, batches: Iterable[Arrays], seed: int) -> tuple[Layers, list[Arrays]]:
+def observe(graph: Graph, batches: Iterable[Arrays], seed: int, depthwise: bool = False) -> tuple[Layers, list[Arrays]]:
     """The values in each matrix product, and the model's outputs for each batch."""
     layers: Layers = {}
     random = np.random.default_rng(seed)
@@ -69,7 +69,12 @@ def observe(graph: Graph, batches: Iterable[Arrays], seed: int) -> tuple[Layers,
         layers[operation].record(x, y, random)
         return y
 
-    return layers, [matrices.run(graph, inputs, multiply) for inputs in batches]
+    return layers, [matrices.run(graph, inputs, multiply, depthwise) for inputs in batches]
+
+
+def whole_bands(layers: Mapping[Operation, int]) -> Bands:
+    """For a chip that rounds each sum only once, from the rows of each product."""
+    return {operation: [np.arange(rows)] for operation, rows in layers.items()}
 
 
 def noise_ratio(outputs: Sequence[Arrays], references: Sequence[Arrays]) -> float:
@@ -95,7 +100,13 @@ def decibels(ratio: float) -> float:
 
 
 def measure_gains(
-    graph: Graph, layers: Layers, batches: Sequence[Arrays], references: Sequence[Arrays], block_count: int, seed: int
+    graph: Graph,
+    layers: Layers,
+    batches: Sequence[Arrays],
+    references: Sequence[Arrays],
+    block_count: int,
+    seed: int,
+    depthwise: bool,
 ) -> None:
     """Fill in each layer's gains by adding a little noise to it. Neighbours in one block share a relative gain."""
     random, operations = np.random.default_rng(seed), list(layers)
@@ -119,7 +130,7 @@ def measure_gains(
         outputs = []
         for inputs in batches:
             offsets = {operation: noise(operation, layers[operation].weights[:, :1].shape) for operation in block}
-            outputs.append(matrices.run(graph, inputs, multiply))
+            outputs.append(matrices.run(graph, inputs, multiply, depthwise))
         return noise_ratio(outputs, references) / len(block)
 
     for indices in np.array_split(np.arange(len(operations)), block_count):

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from workbench.core import display
-from workbench.crossbar.accuracy.calibration import decibels
-from workbench.crossbar.accuracy.layer import EFFECTS
+from workbench.precision.calibration import decibels
+from workbench.precision.layer import EFFECTS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,7 +41,7 @@ class AccuracyReport:
 
     @cached_property
     def layers(self) -> pd.DataFrame:
-        """One row per layer on crossbars.
+        """One row per layer on crossbars, or on a systolic array.
 
         `snr_db` is what the model would have if that layer alone were on the chip, and the columns of the effects
         divide it further. These are first-order estimates. `cumulative_snr_db` is measured at the layer's output.
