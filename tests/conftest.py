@@ -16,7 +16,13 @@ LONGEST_FILES = (
     "test_hardware_contract.py",
     "test_sweep_workers.py",
     "test_explorer_state.py",
+    "test_cluster_calibration.py",
+    "test_model_frameworks.py",
 )
+
+
+def pytest_configure():
+    gc.set_threshold(20_000)  # at Python's own threshold, looking for cycles takes 8% of a worker's time
 
 
 def pytest_collection_modifyitems(items):

@@ -1,13 +1,12 @@
 import gzip
 import json
 import math
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
 
 import workbench as wb
+from workbench import cli
 from workbench.systolic.export import write_simdit
 
 HARDWARE = {
@@ -144,18 +143,20 @@ def test_an_export_says_what_simdit_gets_wrong(tmp_path):
     assert 38 * 51 <= positions < 1.02 * 38 * 51 and positions // math.gcd(first["OH"], first["OW"]) ** 2 <= 49
 
 
-def test_the_commands_write_and_read_simdits_files(tmp_path):
+def test_the_commands_write_and_read_simdits_files(tmp_path, monkeypatch, capfd):
     def command(*words):
-        run = [sys.executable, "-m", "workbench", *words]
-        return subprocess.run(run, cwd=tmp_path, capture_output=True, text=True, check=True)
+        with pytest.raises(SystemExit) as ending:
+            cli.main(list(words))
+        assert not ending.value.code
+        return capfd.readouterr()
 
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "design.json").write_text(json.dumps(HARDWARE))
     assert (
-        "will ignore"
-        in command("export", "lenet", "--format", "simdit", "--mode", "training", "--out", "s.json").stderr
+        "will ignore" in command("export", "lenet", "--format", "simdit", "--mode", "training", "--out", "s.json").err
     )
     done = command("run", "s.json", "--hw", "design.json", "--batch", "4", "--json", "--simdit-csv", "layers.csv")
-    assert pd.read_csv(tmp_path / "layers.csv")["total cycles"].sum() == json.loads(done.stdout)["cycles"]
+    assert pd.read_csv(tmp_path / "layers.csv")["total cycles"].sum() == json.loads(done.out)["cycles"]
 
 
 def test_a_training_spec_is_never_shown_under_another_mode(saved, tmp_path):
