@@ -39,7 +39,7 @@ def test_a_column_has_one_unit_and_three_digits():
     assert lines == [
         r"\begin{tabular}{lrr}",
         r"\toprule",
-        r"Layer & Energy (\textmu{}J) & SNR (dB) \\",
+        r"Layer & Energy ($\mu$J) & SNR (dB) \\",
         r"\midrule",
         r"a & 1.20 & $-$3.14 \\",
         r"b & 45.7 & 10.0 \\",

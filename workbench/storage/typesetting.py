@@ -27,7 +27,7 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     '"': r"\texttt{\char34}",
     "[": "{[}",  # at the start of a row, either would be read as an argument of the line break before it
     "*": "{*}",
-    "µ": r"\textmu{}",
+    "µ": r"$\mu$",  # the upright one is a bitmap font in a plain installation
     "²": r"\textsuperscript{2}",
     "×": r"$\times$",
     "≤": r"$\leq$",

@@ -23,7 +23,7 @@ def drawn(drawings: Sequence[dict[str, Any]], suffix: str) -> list[bytes]:
         from choreographer.errors import BrowserDepsError, BrowserFailedError
         from kaleido.errors import ChromeNotFoundError
     except ImportError:
-        raise InputError("Figures for a paper need kaleido: pip install 'kaleido>=1.1'") from None
+        raise InputError("Figures for a paper need kaleido: pip install 'kaleido>=1.5'") from None
 
     async def draw_all() -> list[bytes]:
         async with kaleido.Kaleido(mathjax=False) as browser:  # which it would download

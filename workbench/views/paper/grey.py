@@ -54,7 +54,11 @@ def restyle(traces: list[Part], layout: Part) -> dict[str, str]:
         if "fillcolor" in shape:
             shape |= {"fillcolor": _grey(232), "layer": "below"}
     for note in layout.get("annotations", ()):
-        note |= {"font": {}, "bgcolor": "white", "borderpad": 0}  # so that no line strikes it through
+        note |= {
+            "font": {},
+            "bgcolor": "white",
+            "borderpad": 0 if note.get("name") == "tick" else 2,
+        }  # so that no line strikes it through
         if note.get("yref") == "y domain":  # the name of an upright line, which would lie on the bars
             note |= {"y": 1, "yanchor": "bottom"}
     for name, axis in layout.items():
