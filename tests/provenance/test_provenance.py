@@ -36,7 +36,7 @@ def small():
 
 def test_the_command_gives_the_same_numbers(command):
     chip = wb.load_hardware("isaac", core_count=12).replace(crossbar_size=64, adc_pj=1 / 3, name="it's $mine")
-    options = {"mode": "throughput", "rate_samples_s": 29.97, "seed": 3}
+    options = {"mode": "throughput", "rate_samples_s": 29.97, "seed": 3, "layer_bits": {"conv*": {"weight_bits": 4}}}
     result = wb.evaluate(wb.load_model("lenet", batch=2), chip, **options)
     record = result.provenance()
     changes = {"core_count": 12, "crossbar_rows": 64, "crossbar_columns": 64, "adc_pj": 1 / 3}

@@ -35,7 +35,8 @@ def of_sweep(
     designs = [hardware.described(chip) for chip in chips.values()]
     refined = sorted({fidelity for fidelity, _ in study._trials.refined})
     names = "tied", "where", "derived", "limits", "floors", "rate_samples_s", "layer_bits"
-    options = {"space": {name: _axis_text(axis) for name, axis in study.space.items()}, "objectives": study.directions}
+    space = {name: _axis_text(axis) for name, axis in study.space.items()}
+    options: dict[str, Any] = {"space": space, "objectives": study.directions}
     options |= {name: getattr(study, name) for name in (*names, "mode", "fidelity", "mapping", "sampler")}
     options |= {"where": list(study.where), "trials": study._total, "refine": refined[-1] if refined else None}
     options = {name: value for name, value in options.items() if value} | {"seed": study.seed}

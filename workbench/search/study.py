@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from workbench.hardware import Hardware
+    from workbench.provenance.record import Provenance
 
 MAX_ROWS = 200_000  # trials times models
 
@@ -172,6 +173,14 @@ class Study(Findings):
         outcomes = self._outcomes()
         last = self._pricing.last(outcomes)
         return self.robustness() if last is None and self._pricing.is_quick(outcomes) else last
+
+    def provenance(self) -> Provenance:
+        """A record to print: the versions, models, hardware and options, and a command that makes the sweep again."""
+        from workbench.model import load_model
+        from workbench.search.provenance import of_sweep
+
+        models = self._job.models if self._job else [load_model(**self._model_arguments(name)) for name in self.models]
+        return of_sweep(self, models, self.bases, self._folder, is_reopened=self._job is None)
 
     def _model_arguments(self, name: str) -> dict[str, Any]:
         """The keywords with which `load_model` gives one of the sweep's models."""

@@ -188,6 +188,8 @@ async function draw(drawing) {
   const ends = extent(svg), isFramed = svg.querySelector(".scatterlayer .trace") && !drawing.layout.yaxis?.scaleanchor;
   const top = flowLegend(svg, width, Math.min(ends.top, isFramed ? SPARE : Infinity)) - PAD;
   const height = Math.max(ends.bottom, isFramed ? SPARE + plotHeight : 0) + PAD - top;
+  // A crisp edge is printed as a hairline, whatever its width.
+  all(svg, "[shape-rendering]").forEach((node) => node.removeAttribute("shape-rendering"));
   hatch(svg, drawing.hatches);
   const size = [width, height].map((each) => `${+(each * pixelMm).toFixed(2)}mm`);
   svg.setAttribute("viewBox", `0 ${top} ${width} ${height}`);
