@@ -59,7 +59,7 @@ def test_no_point_twice_and_none_ruled_out(quick, sampler):
     assert len(quick.chips) == len(allowed)
 
 
-@pytest.mark.parametrize("sampler", ["nsga2", "tpe", "random"])
+@pytest.mark.parametrize("sampler", ["bayes", "nsga2", "tpe", "random"])
 def test_every_kind_of_axis_and_the_seed(quick, sampler):
     space = {
         "core_count": wb.Range(4, 400, log=True),

@@ -34,7 +34,7 @@ def sweep(
     rate: Annotated[_Repeated, Option(metavar="[MODEL=]SAMPLES_S", help=_RATE)] = None,
     layer_bits: Annotated[_Repeated, Option(metavar="GLOB:FIELD=BITS", help="Fixed widths of layers. Repeats.")] = None,
     trials: Annotated[int, Option(metavar="N", min=1, help="Trials in all, stored ones included.")] = 200,
-    sampler: Annotated[str | None, Option(metavar="NAME", help="nsga2, tpe, random or grid.")] = None,
+    sampler: Annotated[str | None, Option(metavar="NAME", help="bayes, nsga2, tpe, random or grid.")] = None,
     seed: a.Seed = 0,
     changes: a.Set = None,
     dims: a.Dim = None,

@@ -31,7 +31,7 @@ MEASURED = OBJECTIVES | dict.fromkeys(ACCURACY_COLUMNS, "maximize")
 _DIRECTIONS = {"min": "minimize", "max": "maximize", "minimize": "minimize", "maximize": "maximize"}
 
 # Violations rank trials that cannot be on the front: past a limit, then too small, then broken.
-_TOO_SMALL = 1e3
+TOO_SMALL = 1e3
 BROKEN = 1e6
 
 
@@ -121,7 +121,7 @@ class Goals:
         """0 for a trial that may be on the front. Otherwise it grows with the distance, to steer the search."""
         if self.values(rows) is None:
             too_small = shortfall is not None and all(row["status"] in ("ok", "infeasible") for row in rows)
-            return _TOO_SMALL + math.log(min(max(shortfall or 1, 1), 1e30)) if too_small else BROKEN
+            return TOO_SMALL + math.log(min(max(shortfall or 1, 1), 1e30)) if too_small else BROKEN
         return self.excess(rows)
 
     def excess(self, rows: Sequence[Row]) -> float:
@@ -131,7 +131,7 @@ class Goals:
             if (value := rows[bound.model].get(bound.column)) is not None:
                 key = bound.column, bound.sign
                 worst[key] = max(worst.get(key, 0), bound.excess(value))
-        return min(math.log1p(sum(worst.values())), _TOO_SMALL - 1)
+        return min(math.log1p(sum(worst.values())), TOO_SMALL - 1)
 
     def scores(self, values: Sequence[float]) -> list[float]:
         return [self.score(name, value) for name, value in zip(self.objectives, values, strict=True)]

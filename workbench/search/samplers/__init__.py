@@ -1,4 +1,4 @@
-"""The samplers by name. Optuna is imported only for those that learn."""
+"""The samplers by name. Those that learn are imported only when they are used."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from workbench.search.samplers.base import Foresight, Sampler
 from workbench.search.space import Point, Space
 
-SAMPLERS = ("nsga2", "tpe", "random", "grid")
+SAMPLERS = ("bayes", "nsga2", "tpe", "random", "grid")
 DEFAULT_SAMPLER = SAMPLERS[0]
 
 
@@ -24,6 +24,10 @@ def make_sampler(
     enumerate_all = name == "grid" or (space.size is not None and space.size <= trials)
     if enumerate_all or name == "random":
         return Sampler(space, seed, where, in_order=enumerate_all)
+    if name == "bayes":
+        from workbench.search.samplers.bayes import Bayes
+
+        return Bayes(space, seed, where, objectives, stored, foresee)
     from workbench.search.samplers.optimiser import Nsga2, Tpe
 
     return (Tpe if name == "tpe" else Nsga2)(space, seed, where, objectives, stored)

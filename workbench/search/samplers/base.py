@@ -26,7 +26,7 @@ class Foresight(NamedTuple):
 
 
 class Sampler:
-    """Proposes at random or in order. `optimiser.Optimiser` adds the samplers that learn."""
+    """Proposes at random or in order. Its subclasses learn."""
 
     learns = False
 

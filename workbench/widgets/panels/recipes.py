@@ -17,7 +17,7 @@ from workbench.model import Model, load_model, zoo
 from workbench.model.dimensions import Dimensions
 from workbench.model.loading import load_several
 from workbench.provenance.commands import DESIGN_FILE, MODEL_FILE, command, located
-from workbench.search import Range, Study
+from workbench.search import SAMPLERS, Range, Study
 from workbench.search.designs import loaded_for
 from workbench.search.files.folder import DATA, HARDWARE
 from workbench.search.space import parse_values
@@ -133,7 +133,7 @@ def sweep_command(plan: SweepPlan, trials: int, jobs: int) -> str:
 def sweep_papermill(plan: SweepPlan, trials: int, jobs: int) -> str | None:
     """None if the sweep has a setting for which `sweep.ipynb` has no parameter."""
     design, models = plan.base, plan.models
-    usual = {"sampler": "nsga2", "fidelity": "estimate", "mode": evaluation.default_mode(design.chip, *models)}
+    usual = {"sampler": SAMPLERS[0], "fidelity": "estimate", "mode": evaluation.default_mode(design.chip, *models)}
     keywords = {name: value for name, value in plan.keywords().items() if usual.get(name) != value}
     if not isinstance(design.model_source, str) or keywords.keys() - {"objectives", "limits", "seed"}:
         return None
