@@ -99,7 +99,7 @@ def _stored(model: wb.Model, folder: Path) -> None:
 def _trials(count: int, folder: Path) -> tuple[Work, int]:
     def work() -> None:
         space = {"array_rows": wb.Range(4, 128), "array_columns": wb.Range(4, 128), "weight_port_bits": [32, 64, 128]}
-        wb.sweep("lenet", "systolic-64", space, trials=count, out=folder / "sweep", progress=False)
+        wb.sweep("lenet", "systolic-64", space, trials=count, sampler="nsga2", out=folder / "sweep", progress=False)
         wb.load_sweep(folder / "sweep").export(folder / "trials.csv")
 
     return work, count

@@ -8,7 +8,7 @@ import workbench as wb
 from benchmarks._tables import table
 from workbench import evaluation
 
-DRIVER_TRIALS, WORKER_TRIALS = 10_000, 200
+DRIVER_TRIALS, WORKER_TRIALS = {"bayes": 1500, "nsga2": 10_000}, 200
 SPACE = {
     "core_count": range(96, 257, 4),
     "crossbar_count": range(64, 129, 8),
@@ -28,16 +28,20 @@ def costless(model, chip, options):
     return wb.Result({"status": "ok"} | values)
 
 
-def driver():
+def driver_row(sampler, trials):
     with tempfile.TemporaryDirectory() as out, mock.patch.object(evaluation, "evaluate_with", costless):
-        study, marks_s = wb.Study("lenet", "isaac", SPACE, out=out), []
-        study.run(DRIVER_TRIALS, progress=False, on_row=lambda row: marks_s.append(time.perf_counter()))
-        start_s = time.perf_counter()
-        assert len(wb.load_sweep(out).results) == DRIVER_TRIALS
-        load_s = time.perf_counter() - start_s
+        study, marks_s = wb.Study("lenet", "isaac", SPACE, sampler=sampler, out=out), []
+        study.run(trials, progress=False, on_row=lambda row: marks_s.append(time.process_time()))
+        start_s = time.process_time()
+        assert len(wb.load_sweep(out).results) == trials
+        load_s = time.process_time() - start_s
     early_ms, late_ms = (1e3 * (marks_s[end] - marks_s[end - 500]) / 500 for end in (500, -1))
-    header = "Trials", "A trial of the first 500, ms", "Of the last 500, ms", "`load_sweep`, s"
-    return table(header, [[f"{DRIVER_TRIALS:,}", f"{early_ms:.1f}", f"{late_ms:.1f}", f"{load_s:.1f}"]])
+    return [f"`{sampler}`", f"{trials:,}", f"{early_ms:.1f}", f"{late_ms:.1f}", f"{load_s:.1f}"]
+
+
+def driver():
+    header = "Sampler", "Trials", "A trial of the first 500, ms", "Of the last 500, ms", "`load_sweep`, s"
+    return table(header, [driver_row(sampler, trials) for sampler, trials in DRIVER_TRIALS.items()])
 
 
 def workers():
@@ -45,7 +49,8 @@ def workers():
     wb.evaluate(model, "isaac", fidelity="simulate")  # Numba's cache
     for jobs in 1, 2:
         start_s = time.perf_counter()
-        wb.sweep(model, "isaac", SPACE, fidelity="simulate", trials=WORKER_TRIALS, jobs=jobs, progress=False)
+        options = {"fidelity": "simulate", "sampler": "nsga2", "progress": False}
+        wb.sweep(model, "isaac", SPACE, trials=WORKER_TRIALS, jobs=jobs, **options)
         rates.append(WORKER_TRIALS / (time.perf_counter() - start_s))
     row = [WORKER_TRIALS, *(f"{rate:.1f}" for rate in rates), f"{rates[1] / rates[0]:.2f}"]
     return table(["Trials", "A second, one worker", "Two workers", "Gain"], [row])

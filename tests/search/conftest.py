@@ -13,7 +13,11 @@ def lenet():
 
 @pytest.fixture
 def quick(monkeypatch, lenet):
-    """`sweep` on the analytic cost model. `quick.chips` lists what this process evaluated."""
+    """`sweep` on the analytic cost model. `quick.chips` lists what this process evaluated.
+
+    The sampler is `nsga2` unless one is named, since `bayes` takes ten times as long as the rest of such a trial.
+    """
+    monkeypatch.setattr("workbench.search.study.DEFAULT_SAMPLER", "nsga2")
 
     def counted(model, chip, options):
         sweep.chips.append(chip)

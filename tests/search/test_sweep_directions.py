@@ -37,7 +37,7 @@ def test_the_heat_map_keeps_the_largest_of_a_maximised_column(quick):
     assert wb.views.plot_heat_map(study).data[0].z[0][0] == 2 * (1 + 0.1 * 50)
 
 
-@pytest.mark.parametrize("sampler", ["nsga2", "tpe"])
+@pytest.mark.parametrize("sampler", ["bayes", "nsga2", "tpe"])
 def test_a_sampler_moves_in_the_direction(quick, sampler):
     options = {"space": {"core_count": "1:1000", "adc_count": "1:100"}, "sampler": sampler, "trials": 64}
     low, high = (quick(objectives={"area_mm2": to}, **options).results["area_mm2"][-16:] for to in ("min", "max"))

@@ -20,7 +20,8 @@ def in_optuna(folder):
 
 
 @pytest.mark.parametrize(
-    ("sampler", "stops"), [("nsga2", (5, 64, 100, 150)), ("tpe", (4, 14, 20)), ("random", (9, 30))]
+    ("sampler", "stops"),
+    [("bayes", (5, 30, 64, 70)), ("nsga2", (5, 64, 100, 150)), ("tpe", (4, 14, 20)), ("random", (9, 30))],
 )
 def test_a_resumed_sweep_equals_an_unbroken_one(quick, tmp_path, sampler, stops):
     for trials in stops:

@@ -54,7 +54,7 @@ def test_kills_and_ctrl_c_change_nothing_in_the_table(quick, tmp_path):
         assert run.returncode == status and len(workers) == 2
         wait_until(lambda: all(map(has_ended, workers)))  # noqa: B023
         assert stored() >= goal
-    options = {"evaluate": analytic.uneven, "jobs": 2, "trials": stored() + 30}
+    options = {"evaluate": analytic.uneven, "jobs": 2, "trials": stored() + 30, "sampler": "bayes"}
     pd.testing.assert_frame_equal(quick(out=tmp_path, **options).results, quick(**options).results)
 
 
