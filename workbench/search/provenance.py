@@ -65,7 +65,7 @@ def of_sweep(
 
     if setup.cost_model_version != evaluation.COST_MODEL_VERSION:
         notes.append(
-            f"The cost models have changed since. For the same numbers, use workbench {setup.workbench_version}."
+            f"The cost models have changed since. The same numbers need their version {setup.cost_model_version}."
         )
     if is_reopened:
         notes.append("A folder does not record the versions of Python and the packages. These are this computer's.")
