@@ -58,7 +58,7 @@ def test_every_layout_keeps_every_instruction(tmp_path, name, binary, seed):
     again = load_program(tmp_path / name)
     for field in ("core_ids", "starts", "instructions", "groups"):
         assert np.array_equal(getattr(again, field), getattr(program, field))
-    assert again.extensions == ("vfunc", "vvfunc", "ldx", "wld", "vmmul", "vwmul", "vwmac")
+    assert again.extensions == ("vfunc", "vvfunc", "ldx", "wld", "vmmul", "vwmul", "vwmac", "mvmul with dbiw")
 
 
 def test_the_binary_and_json_readers_agree_on_pimsims_own_files(shared):
