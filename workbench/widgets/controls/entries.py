@@ -7,6 +7,9 @@ import ipywidgets as widgets
 import traitlets
 
 from workbench.core.display import escape
+from workbench.core.errors import InputError
+from workbench.core.layer_bits import WIDTHS
+from workbench.search.designs import is_width
 from workbench.widgets.controls.parts import box, button, heading
 
 Field = Callable[[str], Any]  # makes a widget that has this text as its `value`
@@ -59,6 +62,8 @@ class EntryList(widgets.Box):
         self._list.children = list(self._rows.values())
 
     def offer(self, labels: Mapping[str, str]) -> None:
+        if self._menu.options and list(labels.items()) == list(self.labels.items()):
+            return
         self.labels = labels
         self._menu.options = [("Add…", ""), *((words, key) for key, words in labels.items())]
         self._menu.index = 0
@@ -76,8 +81,8 @@ class EntryList(widgets.Box):
             self._menu.index = 0
             self._changed()
 
-    def _remove(self, key: str) -> None:
-        self._rows.pop(key, None)  # a double click asks twice
+    def _remove(self, row: widgets.Box) -> None:
+        self._rows = {key: each for key, each in self._rows.items() if each is not row}
         self._changed()
 
     def _changed(self) -> None:
@@ -89,6 +94,43 @@ class EntryList(widgets.Box):
         fields = [self._field(text)] if self._field else []
         for field in fields:
             field.observe(lambda _: self._on_edit(), "value")
-        cross = button("×", f"Remove {words}", lambda: self._remove(key)).add_class("wb-remove")
+        cross = button("×", f"Remove {words}", lambda: self._remove(row)).add_class("wb-remove")
         is_wide = any(isinstance(field, widgets.Text) for field in fields)
-        return box("wb-entry" if is_wide else "wb-chip", widgets.HTML(escape(words)), *fields, cross)
+        row = box("wb-entry" if is_wide else "wb-chip", widgets.HTML(escape(words)), *fields, cross)
+        return row
+
+
+class KnobList(EntryList):
+    """Its entries are names of a space. That of a width has a second field, for the layers that it holds for."""
+
+    @property
+    def entries(self) -> dict[str, str]:
+        return {self._name(key): row.children[1].value for key, row in self._rows.items()}
+
+    def checked_entries(self) -> dict[str, str]:
+        names = list(map(self._name, self._rows))
+        for name in names:
+            if names.count(name) > 1:
+                raise InputError(f"{name} is listed twice. Name other layers in one, or remove it.")
+        return self.entries
+
+    def _name(self, key: str) -> str:
+        return f"{self._rows[key].children[0].children[0].value}:{key.rpartition(':')[2]}" if is_width(key) else key
+
+    def _picked(self, change: Any) -> None:
+        if is_width(key := change.new) and key in self._rows:  # for another group of layers
+            self._rows = {f" {old}" if is_width(old) else old: row for old, row in self._rows.items()}
+        super()._picked(change)
+
+    def _row(self, key: str, text: str) -> widgets.Box:
+        row = super()._row(key, text)
+        if is_width(key):
+            glob, _, field = key.rpartition(":")
+            layers = text_field("Names of layers, with * as a wildcard")(glob)
+            layers.observe(lambda _: self._on_edit(), "value")
+            words = widgets.HTML(escape(field.replace("_", " ")))
+            row.children = box("wb-row", layers, words).add_class("wb-layers"), *row.children[1:]
+        return row
+
+
+WIDTH_LABELS = {f"*:{field}": f"{field.replace('_', ' ').capitalize()} of some layers" for field in WIDTHS}

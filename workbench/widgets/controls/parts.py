@@ -42,6 +42,25 @@ def set_columns(menu: widgets.Dropdown, labels: Mapping[str, str], wanted: str |
     set_options(menu, options, wanted if wanted in labels else options[0][1])
 
 
+class Fold(widgets.Box):
+    """Controls that stay out of the way until their title is clicked. The title is blue while any of them is set."""
+
+    def __init__(self, title: str, tooltip: str, *controls: widgets.Widget) -> None:
+        self._title = button(title, tooltip, lambda: self.open(not self.is_open)).add_class("wb-fold-title")
+        self._body = box("wb-column", *controls)
+        super().__init__([self._title, self._body])
+        self.add_class("wb-column").add_class("wb-fold")
+        self.open(False)
+
+    def open(self, is_open: bool) -> None:
+        self.is_open = is_open
+        show(self._body, is_open)
+        (self.add_class if is_open else self.remove_class)("wb-unfolded")
+
+    def mark(self, is_used: bool) -> None:
+        (self.add_class if is_used else self.remove_class)("wb-used")
+
+
 class Inputs:
     """Tells a user's edits of some widgets from the program's, which it makes inside `with inputs:`."""
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import ipywidgets as widgets
+import plotly.graph_objects as go
 
 from workbench import views
 from workbench.core.display import attribute, escape
@@ -36,6 +37,7 @@ class ComparePanel(parts.Panel):
         parts.show(self._table.body, False)
         toolbar = parts.box("wb-toolbar", self._view, parts.box("wb-axes", self._table.filter, self._x, self._y))
         self.widget = parts.box("wb-panel", toolbar, self._plot, self._table.body)
+        session.figures["Compare"] = lambda: {"Plot": self._figure} if session.comparison() else {}
 
     def opened(self) -> None:
         # A sweep may have grown since it was ticked.
@@ -53,11 +55,12 @@ class ComparePanel(parts.Panel):
         for widget in self._table.body, self._table.filter:
             parts.show(widget, not is_plot)
         if is_plot:
-            self._plot.show(
-                views.plot_comparison(entries, self._x.value, self._y.value) if entries else style.notice(_EMPTY)
-            )
+            self._plot.show(self._figure() if entries else style.notice(_EMPTY))
         else:
             self._table.show(self._table_html if entries else lambda: f"<p>{_EMPTY}</p>")
+
+    def _figure(self) -> go.Figure:
+        return views.plot_comparison(self.session.comparison(), self._x.value, self._y.value)
 
     def _table_html(self) -> str:
         table = self.session.comparison_table()
@@ -68,7 +71,8 @@ class ComparePanel(parts.Panel):
     def _chips(self) -> list[Hardware]:
         session = self.session
         pinned = [each.design.chip for each in session.pins.values()]
-        return pinned + [study.hardware for study in session.compared.values()] or [session.design.chip]
+        swept = [chip for study in session.compared.values() for chip in study.bases.values()]
+        return pinned + swept or [session.design.chip]
 
     def _choose(self, column: str) -> None:
         self.session.best = column
@@ -122,4 +126,4 @@ def _section(title: str, items: list[str], otherwise: str) -> str:
 
 
 def _changes(design: Design) -> str:
-    return changes_text({**design.sizes, **design.changes}, design.chip.kind) or "unchanged"
+    return changes_text({**design.conditions, **design.changes}, design.chip.kind) or "unchanged"

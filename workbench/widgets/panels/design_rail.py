@@ -19,6 +19,7 @@ from workbench.model.dimensions import checked_size
 from workbench.widgets.controls import parts
 from workbench.widgets.controls.browser import Upload
 from workbench.widgets.controls.knobs import REQUEST_KNOBS, KnobControl, KnobControls
+from workbench.widgets.state import typed
 from workbench.widgets.state.design import Design
 from workbench.widgets.state.session import REFUSED, Session
 
@@ -85,6 +86,13 @@ class DesignRail(widgets.Box):
         )
         mapping.tooltip = "What the mapping of layers onto the hardware aims for"
         self._mapping = inputs.on_edit(mapping, lambda aim: self._change(mapping=aim or None))
+        rate = widgets.Text(description="Rate", placeholder="samples a second", continuous_update=False)
+        rate.tooltip = "Give power and energy at this many samples a second, idle time included"
+        self._rate = inputs.on_edit(rate.add_class("wb-rate"), self._set_rate, cause=REFUSED)
+        widths = widgets.Text(description="Widths", placeholder=typed.WIDTHS_HINT, continuous_update=False)
+        widths.tooltip = "The weight_bits or activation_bits of some layers, as LAYERS:FIELD=BITS, with * as a wildcard"
+        self._widths = inputs.on_edit(widths.add_class("wb-widths"), self._set_widths, cause=REFUSED)
+        self._use = parts.Fold("Rate and widths", "A rate of samples, and fewer bits for some layers", rate, widths)
         self._knobs = KnobControls(inputs, self._set_knob)
         reset = parts.button(
             "Reset", "Undo every change to the hardware", session.action(lambda: self._change(changes={}))
@@ -92,7 +100,7 @@ class DesignRail(widgets.Box):
         self._reset = reset.add_class("wb-link")
         title = parts.box("wb-row", parts.heading("Knobs"), self._reset)
         of_model = [self._model, self._weights, self._sizes, self._request]
-        super().__init__([*of_model, self._hardware, self._mode, self._mapping, title, self._knobs])
+        super().__init__([*of_model, self._hardware, self._mode, self._mapping, self._use, title, self._knobs])
         self.add_class("wb-column")
         session.observe(self._show, "design")
         session.observe(self._show_model, "loaded")
@@ -105,12 +113,17 @@ class DesignRail(widgets.Box):
         self._model.show(source if isinstance(source, str) else None, getattr(source, "name", ""))
         self._hardware.show(design.hardware_source, design.base.name)
         self._knobs.show(design.chip, design.base)
-        parts.show(self._mapping, design.has_mappings)
+        parts.show(self._mapping, design.takes("mapping"))
+        parts.show(self._rate, design.takes("rate_samples_s"))
+        parts.show(self._widths, design.takes("layer_bits"))
+        self._use.mark(bool(design.rate_samples_s or design.layer_bits))
         self._reset.disabled = not design.changes
         with self._inputs:
             self._sizes.value = ", ".join(f"{name}={size}" for name, size in design.sizes.items())
             self._weights.value = "" if design.weight_inputs is None else ", ".join(design.weight_inputs) or "none"
             self._mapping.value = design.mapping or ""
+            self._rate.value = typed.number_text(design.rate_samples_s) if design.rate_samples_s else ""
+            self._widths.value = typed.widths_text(design.layer_bits)
         self._show_model()
 
     def _show_model(self, _: Any = None) -> None:
@@ -165,6 +178,14 @@ class DesignRail(widgets.Box):
         with self._put_back_if_refused():
             sizes = self._session.design.sizes | {name: REQUEST_KNOBS[name].read(text)}
             self._change(batch=sizes.pop("batch", None), dims=sizes)
+
+    def _set_rate(self, text: str) -> None:
+        with self._put_back_if_refused():
+            self._change(rate_samples_s=typed.parse_rate(text))
+
+    def _set_widths(self, text: str) -> None:
+        with self._put_back_if_refused():
+            self._change(layer_bits=typed.parse_widths(text))
 
     def _declare(self, text: str) -> None:
         names = tuple(filter(None, map(str.strip, text.split(","))))

@@ -1,25 +1,35 @@
 """The Export tab: downloads, and the code that gives the same numbers."""
 
+from pathlib import Path
+
 import pandas as pd
 
+from workbench import views
 from workbench.core.display import escape
 from workbench.provenance.commands import DESIGN_FILE
 from workbench.search.designs import fields_of
 from workbench.search.files.export import table_file
+from workbench.storage.typesetting import SUFFIXES
 from workbench.views.report import report_html
 from workbench.widgets.controls import parts
 from workbench.widgets.controls.browser import Markup
 from workbench.widgets.panels import recipes
+from workbench.widgets.panels.paper import PaperFigures
 from workbench.widgets.state.session import Session
 
 _FORMATS = ("csv", "parquet")
+_RECORDS = {"Design": "result-record.txt", "Sweep": "sweep-record.txt"}
 _BUTTON = '<button class="wb-button" data-action="{0}">{0}</button>'
 
 
 class ExportPanel(parts.Panel):
     def __init__(self, session: Session) -> None:
         super().__init__(session, ["shown", "study", "pins", "compared"])
-        self.widget = self._page = Markup("wb-export", session.action(self._download))
+        download = session.action(self._download)
+        self._page, self._tables = Markup("wb-downloads", download), Markup("wb-downloads", download)
+        self._figures, self._recipes = PaperFigures(session), Markup("wb-recipes")
+        paper = parts.Fold("For a paper", "Figures, tables, and what reproduces them", self._figures, self._tables)
+        self.widget = parts.box("wb-export", self._page, paper, self._recipes)
 
     def draw(self) -> None:
         shown, study = self.session.shown, self.session.study
@@ -29,15 +39,20 @@ class ExportPanel(parts.Panel):
             title: [f"{name}.{suffix}" for name in names for suffix in _FORMATS] for title, names in tables.items()
         }
         files = {"Everything": ["report.html"], "Hardware": [DESIGN_FILE], **files}
-        rows = [
-            f"<dt>{title}</dt><dd>{''.join(map(_BUTTON.format, names))}</dd>" for title, names in files.items() if names
-        ]
+        typeset = {
+            title: [name + suffix for name in names if name != "sweep" for suffix in SUFFIXES]
+            + ([_RECORDS[title]] if title in _RECORDS else [])
+            for title, names in tables.items()
+            if names
+        }
         code = [
             f'<section><div class="wb-heading">{title}<button class="wb-button wb-link" data-copy>Copy</button></div>'
             f"<pre>{escape(text)}</pre></section>"
             for title, text in self._code().items()
         ]
-        self._page.html = f'<div class="wb-heading">Download</div><dl>{"".join(rows)}</dl>{"".join(code)}'
+        self._page.html = f'<div class="wb-heading">Download</div>{_buttons_html(files)}'
+        self._tables.html, self._recipes.html = _buttons_html(typeset), "".join(code)
+        self._figures.offer()
 
     def _code(self) -> dict[str, str]:
         session, code = self.session, {}
@@ -55,7 +70,8 @@ class ExportPanel(parts.Panel):
 
     def _download(self, name: str) -> None:
         self.session.wait()
-        self._page.download(name, self._content(name))
+        page = self._tables if Path(name).suffix in (*SUFFIXES, ".txt") else self._page  # only it awaits the file
+        page.download(name, self._content(name))
 
     def _content(self, name: str) -> bytes:
         session = self.session
@@ -66,14 +82,29 @@ class ExportPanel(parts.Panel):
             result = session.shown and session.shown.result
             table = session.comparison_table() if session.comparison() else None
             return report_html(result, session.design.chip, session.study, session.comparison(), code, table).encode()
-        return table_file(self._table(name.partition(".")[0]), name)
+        if name in _RECORDS.values():
+            return f"{(session.shown.result if name == _RECORDS['Design'] else session.study).provenance()}\n".encode()
+        stem, suffix = Path(name).stem, Path(name).suffix
+        if suffix not in SUFFIXES:
+            return table_file(self._table(stem), name)
+        whole = {"result": lambda: session.shown.result, "comparison": session.comparison_table}
+        return views.format_table(whole[stem]() if stem in whole else self._table(stem), SUFFIXES[suffix]).encode()
 
     def _table(self, name: str) -> pd.DataFrame:
         session = self.session
         if name == "result":
-            return pd.DataFrame([session.shown.result.to_dict() | fields_of(session.shown.design.chip)])
+            design = session.shown.design
+            asked = {key: value for key, value in design.conditions.items() if key not in design.sizes}
+            return pd.DataFrame([session.shown.result.to_dict() | fields_of(design.chip) | asked])
         if name == "layers":
             return session.shown.result.layers
         if name == "comparison":
             return session.comparison_table().rename_axis("name").reset_index()
         return session.study._exported() if name == "sweep" else session.study.front
+
+
+def _buttons_html(files: dict[str, list[str]]) -> str:
+    rows = (
+        f"<dt>{title}</dt><dd>{''.join(map(_BUTTON.format, names))}</dd>" for title, names in files.items() if names
+    )
+    return f"<dl>{''.join(rows)}</dl>"

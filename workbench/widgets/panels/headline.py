@@ -1,5 +1,6 @@
 """The parts that stay on show in every tab: the numbers, the sentence under them, and the three buttons."""
 
+import re
 import threading
 import time
 from typing import Any
@@ -16,6 +17,7 @@ from workbench.widgets.controls.knobs import changes_text
 from workbench.widgets.panels.fitting import what_would_fit
 from workbench.widgets.state.design import Evaluated
 from workbench.widgets.state.session import REFUSED, Session
+from workbench.widgets.state.typed import widths_text
 
 _CHECKS = {
     "simulate": ("Simulate", "Simulating…", "Compile the design and time its program, instruction by instruction"),
@@ -62,6 +64,7 @@ class Headline:
         self._numbers.html = summary.headline_html(shown and shown.result, pinned and pinned.result)
         against = f'<small title="{display.attribute(name)}">vs {name.split()[0]}</small>' if pinned else ""
         badge = f'<span class="wb-badge">{shown.result.to_dict()["fidelity"]}</span>' if shown else ""
+        badge += _conditions_html(shown) if shown else ""
         if caveats := shown and shown.design.chip.caveats():
             listed = display.attribute("\n".join(["Caveats:", *caveats]))
             badge += f'<span class="wb-doubt" title="{listed}">⚠ {len(caveats)}</span>'
@@ -90,7 +93,7 @@ class Headline:
 
     def _show_alert(self, change: Any) -> None:
         dismiss = '<button class="wb-button wb-remove" data-action="" title="Dismiss">×</button>'
-        self.alert.html = change.new and f'<div role="alert"><span>{escape(change.new)}</span>{dismiss}</div>'
+        self.alert.html = change.new and f'<div role="alert"><span>{_alert_html(change.new)}</span>{dismiss}</div>'
 
     def _show_sentence(self, change: Any) -> None:
         shown = change.new
@@ -135,3 +138,21 @@ class Headline:
 
     def _apply(self, index: str) -> None:
         self._session.change(self._session.design.with_knobs(**self._suggestions[int(index)]))
+
+
+def _conditions_html(shown: Evaluated) -> str:
+    """The rate and the widths change every number, and their controls are folded away."""
+    design, badges = shown.design, {}
+    if rate := design.rate_samples_s:
+        meaning = display.rate_sentence(shown.result) if shown.result.status == "ok" else display.rate(rate)
+        badges[f"{rate:,.6g} /s"] = meaning
+    if design.layer_bits:
+        badges["widths"] = widths_text(design.layer_bits)
+    return "".join(
+        f'<span class="wb-condition" title="{display.attribute(more)}">{words}</span>' for words, more in badges.items()
+    )
+
+
+def _alert_html(words: str) -> str:
+    """A caret points at its place in a formula only in a monospaced font, and if the lines do not wrap."""
+    return re.sub(r"\n(  .*\n +\^)$\n?", r'<code class="wb-formula">\1</code>', escape(words), flags=re.MULTILINE)

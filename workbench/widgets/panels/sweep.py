@@ -13,18 +13,20 @@ from workbench.core import display, units
 from workbench.core.display import attribute, escape
 from workbench.core.errors import InputError
 from workbench.search import Study, load_sweep
-from workbench.search.goals import usual_objectives
-from workbench.search.reading.summary import counts, empty_front
+from workbench.search.goals import ACCURACY_COLUMNS, usual_objectives
+from workbench.search.reading.summary import counts, empty_front, requirements, sureness, twins
+from workbench.search.reading.tables import own_columns
+from workbench.search.study import check_known_error
 from workbench.views import style, summary
 from workbench.widgets.controls import parts
 from workbench.widgets.controls.browser import Markup, Plot
 from workbench.widgets.controls.table import Table
-from workbench.widgets.panels.recipes import SweepPlan, data_of
 from workbench.widgets.panels.sweep_form import SweepForm
+from workbench.widgets.panels.sweep_plan import SweepPlan, data_of
 from workbench.widgets.state.design import Design
 from workbench.widgets.state.session import REFUSED, Session
 from workbench.widgets.state.stored import stored_sweeps, sweep_name
-from workbench.widgets.state.wording import measured_columns
+from workbench.widgets.state.wording import measured_columns, shared_kind
 
 _VIEWS = ("Front", "Parallel", "Importance", "Heat map", "Table")
 _NOTHING_YET = "Choose what to vary on the left, then press Start."
@@ -38,7 +40,7 @@ class SweepPanel(parts.Panel):
     def __init__(self, session: Session) -> None:
         super().__init__(session, ["study"])
         self._runner, self._pacer, self._rechecker = session.worker(_RUN), session.worker(), session.worker(_BUTTON)
-        self._running = self._stopping = self._refining = False
+        self._running = self._stopping = self._refining = self._weighing = False
         self._started_s: float | None = None  # when Start was last obeyed, unless the form has changed since
         self._refusal: Callable[[], object] | None = None  # the check that the last button failed
         self._selected: tuple[str, Design] | None = None  # a row's key and its design
@@ -57,8 +59,9 @@ class SweepPanel(parts.Panel):
             "Heat map": [self.dropdown("x"), self.dropdown("y"), self.dropdown("of")],
         }
         self._axis_box = parts.box("wb-axes")
-        load = session.action(self._load, REFUSED)
+        load, weigh = session.action(self._load, REFUSED), session.action(self._weigh, _BUTTON)
         self._plot, self._table = Plot(load), Table(self.refresh, load)
+        self._words = Markup("wb-sureness", lambda _: None if self._running else weigh())
         controls = [self._start.add_class("wb-primary"), self._stop, self._resume, self._refine]
         self.widget = parts.box(
             "wb-panel",
@@ -66,7 +69,9 @@ class SweepPanel(parts.Panel):
             parts.box("wb-toolbar", self._view, self._axis_box),
             self._plot,
             self._table.body,
+            self._words,
         )
+        session.figures["Sweep"] = self._figures
         session.observe(self._design_changed, "design")
         self._show_buttons(running=False)
         self._switch()
@@ -96,18 +101,39 @@ class SweepPanel(parts.Panel):
             self._table.show(lambda: f"<p>{_NOTHING_YET}</p>")
             return
         self._show_progress(study)
-        key = self._selected[0] if self._selected else None
-        axes = [menu.value for menu in self._axes.get(view, [])]
-        figures: dict[str, Callable[[], Any]] = {
-            "Front": lambda: views.plot_front(study, axes[0], axes[1], int(key.split()[0]) if key else None),
+        if view == "Table":
+            key = self._selected[0] if self._selected else None
+            self._table.show(lambda: _best_html(study) + summary.trials_html(study, key, self._table.arrangement))
+        else:
+            trial = int(self._selected[0].split()[0]) if self._selected else None
+            self._plot.show(self._figures(trial)[view](), view=f"{id(study)} {view} {self._chosen(view)}")
+        self._words.html = self._words_html(study, view) if view in ("Front", "Table") else ""
+
+    def _chosen(self, view: str) -> list[str]:
+        return [menu.value for menu in self._axes.get(view, [])]
+
+    def _figures(self, selected: int | None = None) -> dict[str, Callable[[], Any]]:
+        if (study := self.session.study) is None:
+            return {}
+        (x, y), robustness = self._chosen("Front"), False if self._running else None
+        return {
+            "Front": lambda: views.plot_front(study, x, y, selected, robustness=robustness),
             "Parallel": lambda: views.plot_parallel(study),
             "Importance": lambda: views.plot_importance(study),
-            "Heat map": lambda: views.plot_heat_map(study, *axes),
+            "Heat map": lambda: views.plot_heat_map(study, *self._chosen("Heat map")),
         }
-        if view in figures:
-            self._plot.show(figures[view](), view=f"{id(study)} {view} {axes}")
-        else:
-            self._table.show(lambda: _best_html(study) + summary.trials_html(study, key, self._table.arrangement))
+
+    def _words_html(self, study: Study, view: str) -> str:
+        """What was asked, and how sure the front is. That waits for the last trial, and for a click if it is slow."""
+        words, offer = requirements(study), ""
+        if self._weighing:
+            words += " Working out how sure the front is…"
+        elif not self._running and study._front_trials(study._outcomes()):
+            if (sure := study._robustness_at_hand()) is not None:
+                words += " " + sureness(sure).removesuffix(twins(sure) if view == "Front" else "")  # the plot says it
+            elif all(chip._spreads() for chip in study.bases.values()):
+                offer = '<button class="wb-button wb-link" data-action="">How sure is this front?</button>'
+        return escape(words.strip()) + offer
 
     def _show_progress(self, study: Study) -> None:
         assert study.out
@@ -158,7 +184,7 @@ class SweepPanel(parts.Panel):
 
     def _planned(self) -> tuple[Study, SweepPlan]:
         plan = self._form.plan()
-        if not plan.space or not plan.settings["objectives"]:
+        if not (plan.space or plan.more_chips) or not plan.settings["objectives"]:
             raise InputError("A sweep needs at least one knob to vary and one objective. Add them on the left.")
         return plan.study(), plan
 
@@ -172,9 +198,11 @@ class SweepPanel(parts.Panel):
             self._adopt(study, None)
 
     def _adopt(self, study: Study, plan: SweepPlan | None) -> None:
-        chip = study.hardware
-        columns = measured_columns(chip, generates=study.mode == "generation")
-        knobs = {name: display.label(name, chip.kind) for name in study.varied}
+        chips = study.bases.values()
+        columns = {name: display.label(name) for name in own_columns(study._setup)}
+        columns |= measured_columns(*chips, generates=study.mode == "generation")
+        knobs = {name: display.label(name, shared_kind(*chips)) for name in study.varied}
+        self._form.chips.name_after(study)
         aims = list(dict.fromkeys([*study.objectives, *usual_objectives(study.mode)]))
         (x, y), (across, down, value) = self._axes.values()
         with self.inputs:
@@ -216,12 +244,18 @@ class SweepPanel(parts.Panel):
         self._switch()
         self._run(lambda: study.refine("simulate", jobs=jobs, progress=False, on_row=self._on_row))
 
+    def _weigh(self) -> None:
+        study, jobs, self._refusal = self.session.study, self._form.jobs.value, None
+        check_known_error(study)
+        self._weighing = True
+        self._run(lambda: study.robustness(jobs=jobs, progress=False))
+
     def _run(self, work: Callable[[], object]) -> None:
         def run() -> None:
             try:
                 work()
             finally:
-                self._refining = False
+                self._refining = self._weighing = False
                 self._show_buttons(running=False)
                 self.refresh()
                 self.opened()
@@ -243,10 +277,10 @@ class SweepPanel(parts.Panel):
     def _show_buttons(self, running: bool) -> None:
         study, self._running = self.session.study, running
         self._start.disabled = self._stored.disabled = running
-        self._stop.disabled = not running
+        self._stop.disabled = not running or self._weighing
         self._resume.disabled = running or study is None
-        chip = study.hardware if study else self.session.design.chip
-        parts.show(self._refine, "simulate" in evaluation.backend(chip).FIDELITIES)
+        chips = study.bases.values() if study else [self.session.design.chip]
+        parts.show(self._refine, any("simulate" in evaluation.backend(chip).FIDELITIES for chip in chips))
         self._refine.disabled = running or not study or study.fidelity != "estimate"
 
     def _load(self, key: int | str) -> None:
@@ -255,19 +289,23 @@ class SweepPanel(parts.Panel):
         trial, *index = map(int, str(key).split())
         name = session.shown.result.to_dict()["model"] if session.shown else ""
         model = study.models[index[0]] if index else name if name in study.models else study.models[0]
-        design = Design.of_trial(study, trial, model, plan.base if plan else session.design)
-        if plan and model == study.models[0]:  # the user's own path reads better than the sweep's copy of it
-            ours = plan.base
-            batch = study.point(trial).get("batch", ours.batch)
-            dims = {**ours.dims, **{name: size for name, size in design.dims.items() if name in study.varied}}
+        base, values = study._values(trial)
+        ours = plan.bases[list(study.bases).index(base)] if plan else None
+        design = Design.of_trial(study, trial, model, ours or session.design)
+        if ours and model == study.models[0]:  # the user's own path reads better than the sweep's copy of it
+            batch = values.get("batch", ours.batch)
+            dims = {**ours.dims, **{name: size for name, size in design.dims.items() if name in values}}
             design = replace(
                 design, model_source=ours.model_source, dims=dims, batch=batch, weight_inputs=ours.weight_inputs
             )
-        options = {"fidelity": study.fidelity, "seed": study.seed, "data": data_of(study)}
+        measured = study._setup.goals.measured
+        options = {"fidelity": study.fidelity, "seed": study.seed, "data": data_of(study), "snr": "snr_db" in measured}
+        options["accuracy"] = any(name in measured for name in ACCURACY_COLUMNS)
         self._selected = summary.row_key(study, trial, model), design
-        if name in study.models:
+        if name in study.models and name != model:
             self._form.trade_models(session.shown.design, name, design)
-        session.change(design, **options, snr="snr_db" in study._setup.goals.columns)
+        self._form.follow(study, trial, design)
+        session.change(design, **options)
         self.refresh()
 
 

@@ -12,102 +12,154 @@ import ipywidgets as widgets
 
 from workbench import evaluation
 from workbench.core import display, units
-from workbench.core.options import MAPPINGS, check_count
+from workbench.core.options import check_count
 from workbench.model import zoo
 from workbench.search import OBJECTIVES, SAMPLERS, Study
-from workbench.search.designs import dims_at
-from workbench.search.goals import default_objectives
+from workbench.search.asking.scopes import numbered
+from workbench.search.goals import ACCURACY_COLUMNS, MEASURED, default_objectives
+from workbench.search.samplers import DEFAULT_SAMPLER
 from workbench.storage.files import user_path
 from workbench.widgets.controls import parts
 from workbench.widgets.controls.entries import DirectionButton, EntryList, text_field
-from workbench.widgets.controls.knobs import (
-    REQUEST_KNOBS,
-    as_text,
-    from_text,
-    is_size,
-    knob_label,
-    knob_layout,
-    main_knobs,
-)
-from workbench.widgets.panels.recipes import SweepPlan, data_of, values_text
+from workbench.widgets.controls.knobs import as_text, from_text, is_size, knob_layout
+from workbench.widgets.panels.sweep_chips import ChipForms
+from workbench.widgets.panels.sweep_plan import SweepPlan, data_of, value_text
+from workbench.widgets.state import typed
 from workbench.widgets.state.design import Design
 from workbench.widgets.state.session import Session
 from workbench.widgets.state.stored import sweep_name
 from workbench.widgets.state.wording import measured_columns
 
-_NOT_HARDWARE = {"batch": "1, 2, 4, 8", "mapping": ", ".join(MAPPINGS)}
-_NEAREST_STEPS = 7
 _ZOO_LABELS = {name: name for name in zoo.names()}
+_SIGNS = {"≤": "limits", "≥": "floors"}
 
 
 class SweepForm(widgets.Box):
     def __init__(self, session: Session, on_edit: Callable[[], None]) -> None:
         self._session, self._on_edit = session, on_edit
         self._inputs = parts.Inputs(session)
-        self._vary = EntryList("Vary", on_edit, text_field("A, B, C or LOW:HIGH[:STEP][:log]"), self._usual_values)
-        self._objectives = EntryList("Objectives", on_edit, DirectionButton, lambda name: OBJECTIVES[name][:3])
-        self._bounds = EntryList("Limits", on_edit, text_field("A number"), self._present_value)
-        self._models = EntryList("More models", on_edit)
+        self._lock = threading.RLock()  # a model is read in the background
+        edited = self._edited
+        self.chips = ChipForms(session, edited)
+        self._vary = self.chips.first.vary
+        self._objectives = EntryList("Objectives", edited, DirectionButton, lambda name: MEASURED.get(name, "min")[:3])
+        self._bounds = EntryList("Limits", edited, text_field("A number"), self._present_value)
+        self._models = EntryList("More models", edited)
         self._models.reset(_ZOO_LABELS, {})
         self.trials = self._count("Trials", 200, 1, "In all, counting those already done").add_class("wb-trials")
         self._seed = self._count("Seed", 0, 0, "Of the sampler and of everything else that is random")
         self.jobs = widgets.BoundedIntText(1, min=1, max=os.cpu_count() or 1, description="Workers")
-        self._sampler = widgets.Dropdown(description="Sampler", options=list(SAMPLERS))
+        self._sampler = widgets.Dropdown(description="Sampler", options=list(SAMPLERS), value=DEFAULT_SAMPLER)
         self._fidelity = widgets.Dropdown(description="Fidelity")
         self._name = widgets.Text(description="Folder", placeholder="a new one", tooltip=f"Under {session.folder}")
-        self._data: tuple[Any, str | None] = None, None  # a stored sweep's inputs for snr_db, and the model they suit
-        for widget in self._sampler, self._fidelity, self._name:
-            self._inputs.on_edit(widget, lambda _: on_edit())
-        lists = [self._vary, self._objectives, self._bounds, self._models]
-        super().__init__([*lists, self.trials, self._sampler, self._fidelity, self._seed, self.jobs, self._name])
+        self._derived = _formulas("Columns", "edp = energy_pj * latency_ms", "For objectives, limits and axes")
+        self._where = _formulas("Only where", "weight_bits <= 8", "Conditions that a point must meet to be tried")
+        self._rates = EntryList("Rates", edited, text_field("Samples a second, or none"), self._present_rate)
+        self._widths = widgets.Text(description="Widths", placeholder="the design's")
+        self._widths.tooltip = f"Fixed widths for the layers of any of the models, such as {typed.WIDTHS_HINT}, or none"
+        self._data = widgets.Text(description="Data", placeholder="random inputs")
+        self._data.tooltip = "An .npz file of inputs, and labels if any, for SNR and accuracy"
+        self._data_model: object = None  # the source of the model that a stored sweep's data suit
+        for widget in self._sampler, self._fidelity, self._name, self._derived, self._where, self._widths, self._data:
+            self._inputs.on_edit(widget, lambda _: edited())
+        formulas, of_models = (self._derived, self.chips.first.ties, self._where), (self._widths, self._data)
+        self._folds = [
+            parts.Fold("Formulas", "Columns of your own, ties and conditions", *formulas),
+            parts.Fold("Rates, widths and data", "What is asked of each model", self._rates, *of_models),
+            parts.Fold("More chips", "Other base chips of any kind, each with its own space", self.chips),
+        ]
+        lists = [self.chips.first.title, self._vary, self._objectives, self._bounds, self._models]
+        settings = [self._sampler, self._fidelity, self._seed, self.jobs, self._name]
+        super().__init__([*lists, self.trials, *self._folds, *settings])
         self.add_class("wb-column")
         self._fitted_to: tuple[object, bool, bool] | None = None
-        self._lock = threading.RLock()  # a model is read in the background
         session.observe(self._fit, ["design", "loaded"])
         self._fit()
 
     def plan(self) -> SweepPlan:
-        design = self._session.design
         objectives = [f"{name}:{direction}" for name, direction in self._objectives.entries.items()]
         settings: dict[str, Any] = {"objectives": objectives, "limits": {}, "floors": {}}
         for key, text in self._bounds.entries.items():
-            name, sign = key.split()
-            settings["limits" if sign == "≤" else "floors"][name] = _number(from_text(name, text))
+            name, _, sign = key.rpartition(" ")
+            settings[_SIGNS[sign]][name] = _number(from_text(name, text))
+        settings |= {"derived": typed.parse_columns(self._derived.value), "where": typed.lines(self._where.value)}
         settings |= {"sampler": self._sampler.value, "fidelity": self._fidelity.value, "seed": self._seed.value}
-        if self._data[0] == design.model_source and any(
-            "snr_db" in key for key in (*objectives, *self._bounds.entries)
-        ):
-            settings["data"] = self._data[1]
-        space = {name: from_text(name, text) for name, text in self._vary.entries.items()}
-        return SweepPlan(design, tuple(self._models.entries), space, settings, self._folder(), self._models.labels)
+        if self._rates.entries:
+            rates = dict.fromkeys(self._model_names(), self._session.design.rate_samples_s)
+            rates |= {name: typed.parse_rate(text) for name, text in self._rates.entries.items()}
+            settings["rate_samples_s"] = {name: rate for name, rate in rates.items() if rate}
+        if self._widths.value.strip():
+            settings["layer_bits"] = typed.parse_widths(self._widths.value)
+        if data := self._data.value.strip().strip("\"'"):
+            settings["data"] = str(user_path(data).absolute())
+        first, *more = (form.plan() for form in self.chips.forms)
+        design, models = self._session.design.with_chip_of(first.design), self._models
+        return SweepPlan(
+            design,
+            tuple(models.entries),
+            first.space,
+            settings,
+            self._folder(design),
+            models.labels,
+            first.tied,
+            (*more,),
+        )
 
     def show(self, study: Study) -> None:
         """Fill in the form from a stored sweep, whose base the session's design must be."""
         with self._lock:
             self._show(study)
+            self._offer()
+            for fold, is_used in zip(self._folds, self._used_folds(), strict=True):
+                fold.open(is_used)
 
     def _show(self, study: Study) -> None:
-        labels = self._knob_labels() | {name: display.label(name) for name in dims_at(study.hardware, study.space)}
-        self._vary.reset(labels, {name: values_text(values, name) for name, values in study.space.items()})
-        self._objectives.reset(self._columns(), {name: way[:3] for name, way in study.directions.items()})
-        bounds = (("≤", study.limits), ("≥", study.floors))
-        entries = {f"{name} {sign}": as_text(bound, name) for sign, given in bounds for name, bound in given.items()}
-        self._bounds.reset(self._bound_labels(), entries)
+        self.chips.show(study)
+        self._fitted_to = self._fitting(self._session.design)
         sources = {name: study._model_arguments(name)["source"] for name in study.models[1:]}
         more = {os.fspath(source): name for name, source in sources.items() if isinstance(source, str | Path)}
         self._models.reset(_ZOO_LABELS | more, dict.fromkeys(more, ""))
-        self._data = self._session.design.model_source, data_of(study)
         assert study.out
         name = sweep_name(study.out, self._session.folder)
         with self._inputs:
             self.trials.value = study._total or self.trials.value
-            self._seed.value, self._sampler.value, self._fidelity.value = study.seed, study.sampler, study.fidelity
+            self._seed.value, self._sampler.value = study.seed, study.sampler
+            parts.set_options(self._fidelity, evaluation.backend(study.hardware).FIDELITIES, study.fidelity)
             self._name.value = str(study.out) if name.startswith(".") else name
+            self._derived.value = "\n".join(f"{column} = {formula}" for column, formula in study.derived.items())
+            self._where.value = "\n".join(study.where)
+            self._widths.value = typed.widths_text(study.layer_bits) if len(study.models) > 1 else ""
+            self._data.value = data_of(study) or ""
+        self._data_model = self._session.design.model_source if data_of(study) else None
+        self._objectives.reset(self._columns(), {name: way[:3] for name, way in study.directions.items()})
+        bounds = {
+            f"{model}{':' * bool(model)}{column} {sign}": value_text(bound, column)
+            for sign, kind in _SIGNS.items()
+            for column, given in getattr(study, kind).items()
+            for model, bound in (given if isinstance(given, dict) else {"": given}).items()
+        }
+        self._bounds.reset(self._bound_labels(), bounds)
+        rates = study.rate_samples_s
+        own = {x: value_text(rates.get(x), "") or "none" for x in study.models} if isinstance(rates, dict) else {}
+        self._rates.reset({model: model for model in study.models}, own)
+
+    def follow(self, study: Study, trial: int, design: Design) -> None:
+        """A trial's design is about to become the present one. The form must go on describing the same sweep."""
+        with self._lock:
+            self.chips.follow(study._values(trial)[0], design)
+            if self.chips.present.design is design:
+                self._fitted_to = self._fitting(design)
+            self._data_model = self._data_model and design.model_source
+            if len(study.models) > 1 and not self._widths.value:  # the design has only its own model's widths
+                self._widths.value = typed.widths_text(study.layer_bits)
 
     def trade_models(self, old: Design, name: str, new: Design) -> None:
         """One of the more models becomes the design's own, so the one called `name` takes its place."""
         if isinstance(old.model_source, str) and isinstance(new.model_source, str):
             self._models.swap(new.model_source, old.model_source, name)
+        if (rates := self._rates.entries) and old.rate_samples_s != new.rate_samples_s:
+            usual = value_text(old.rate_samples_s, "") or "none"
+            self._rates.reset(self._rates.labels, dict.fromkeys(self._model_names(), usual) | rates)
 
     def _count(self, title: str, value: int, least: int, tooltip: str) -> widgets.IntText:
         """A field for a whole number, to which the last good one returns."""
@@ -125,81 +177,100 @@ class SweepForm(widgets.Box):
         field.observe(check, "value")
         return field
 
+    def _edited(self) -> None:
+        with self._lock:
+            self._offer()
+        self._on_edit()
+
     def _fit(self, change: Any = None) -> None:
         with self._lock:
-            self._fit_hardware()
+            design = self._session.design
+            self.chips.present.take(design)
+            self._fit_goals(design)
             if change and change.name == "loaded" and change.new:
-                self._fit_dimensions()
+                for form in self.chips.forms:
+                    form.fit_dimensions(has_more_models=bool(self._models.entries))
+            if self._data_model not in (None, design.model_source):
+                self._data_model, self._data.value = None, ""
+            self._offer()
 
-    def _fit_dimensions(self) -> None:
-        """A dimension stays varied only while some model may have it."""
-        labels, entries = self._knob_labels(), self._vary.entries
-        if entries.keys() - labels.keys() and not self._models.entries:
-            self._vary.reset(labels, {name: text for name, text in entries.items() if name in labels})
-        elif labels.keys() != self._vary.labels.keys():
-            self._vary.offer(labels)
+    def _fitting(self, design: Design) -> tuple[object, bool, bool]:
+        generates = design.mode == "generation" if design.mode else self._session.generates
+        return knob_layout(design.chip), design.chip.has_area, generates
 
-    def _fit_hardware(self) -> None:
-        chip, generates = self._session.design.chip, self._session.generates
-        if self._fitted_to == (knob_layout(chip), chip.has_area, generates):
+    def _fit_goals(self, design: Design) -> None:
+        if self._fitted_to == (fitting := self._fitting(design)):
             return
-        if self._fitted_to is None or self._fitted_to[0] != knob_layout(chip):
-            main = main_knobs(chip)
-            self._vary.reset(self._knob_labels(), {knob.name: self._usual_values(knob.name) for knob in main})
+        if self._fitted_to is None or self._fitted_to[0] != fitting[0]:
             with self._inputs:
-                parts.set_options(self._fidelity, evaluation.backend(chip).FIDELITIES, "estimate")
-        usual = default_objectives(chip, "generation" if generates else None)
-        self._objectives.reset(self._columns(), {name: OBJECTIVES[name][:3] for name in usual})
-        labels = self._bound_labels()
-        self._bounds.reset(labels, {key: text for key, text in self._bounds.entries.items() if key in labels})
-        self._fitted_to = knob_layout(chip), chip.has_area, generates
+                parts.set_options(self._fidelity, evaluation.backend(design.chip).FIDELITIES, "estimate")
+        usual = default_objectives(design.chip, "generation" if fitting[2] else None)
+        columns = self._columns()
+        self._objectives.reset(columns, {name: OBJECTIVES[name][:3] for name in usual})
+        kept = {key: text for key, text in self._bounds.entries.items() if _column(key) in columns}
+        self._bounds.reset(self._bound_labels(), kept)
+        self._fitted_to = fitting
+
+    def _offer(self) -> None:
+        """The menus follow the formulas, the models and the chips."""
+        self._objectives.offer(self._columns())
+        self._bounds.offer(self._bound_labels())
+        self._rates.offer({name: name for name in self._model_names()})
+        for fold, is_used in zip(self._folds, self._used_folds(), strict=True):
+            fold.mark(is_used)
+
+    def _used_folds(self) -> list[bool]:
+        return [
+            bool(self._derived.value.strip() or self.chips.first.ties.entries or self._where.value.strip()),
+            bool(self._rates.entries or self._widths.value.strip() or self._data.value.strip()),
+            len(self.chips.forms) > 1,
+        ]
 
     def _columns(self) -> dict[str, str]:
-        return measured_columns(self._session.design.chip, generates=self._session.generates)
+        own = {name: name for name in typed.column_names(self._derived.value)}
+        is_simulated = all(form.design.takes("accuracy") for form in self.chips.forms)
+        accuracy = {name: display.label(name) for name in ACCURACY_COLUMNS if is_simulated}
+        return own | measured_columns(*self.chips.hardware, generates=self._session.generates) | accuracy
+
+    def _model_names(self) -> list[str]:
+        """As the sweep will call them."""
+        design, loaded = self._session.design, self._session.loaded
+        own = design.model_name or (loaded and loaded.model.name)
+        return numbered([*[own] * bool(own), *(self._models.labels[source] for source in self._models.entries)])
 
     def _bound_labels(self) -> dict[str, str]:
         """The raw name gives the unit in which to type the bound."""
-        return {f"{name} {sign}": f"{name} {sign}" for name in self._columns() for sign in "≤≥"}
+        models, columns = self._model_names(), self._columns()
+        scopes = ["", *(f"{model}:" for model in models if len(models) > 1)]
+        keys = (f"{scope}{name} {sign}" for scope in scopes for name in columns for sign in _SIGNS)
+        return {key: key for key in keys}
 
-    def _knob_labels(self) -> dict[str, str]:
-        chip = self._session.design.chip
-        others = [name for name in _NOT_HARDWARE if name != "mapping" or self._session.design.has_mappings]
-        knobs = {knob.name: knob_label(knob, chip.kind) for knob in chip._used_knobs()}
-        return {name: display.label(name) for name in (*self._dimensions(), *others)} | knobs
-
-    def _dimensions(self) -> dict[str, int]:
-        loaded = self._session.loaded
-        return dims_at(self._session.design.chip, loaded.dimensions) if loaded else {}
-
-    def _usual_values(self, name: str) -> str:
-        if name in _NOT_HARDWARE:
-            return _NOT_HARDWARE[name]
-        chip = self._session.design.chip
-        if name not in chip._knobs():
-            size = max(self._dimensions().get(name, 0), 1)
-            return values_text(size * factor for factor in ((1, 4, 16, 64) if name in REQUEST_KNOBS else (1, 2, 4)))
-        knob, current = chip._knobs()[name], getattr(chip, name)
-        if knob.choices:
-            return values_text([*[None] * knob.optional, *knob.choices], name)
-        values = sorted({*knob.steps, current} - {None})
-        if current is not None:
-            middle = values.index(current)
-            values = sorted(sorted(values, key=lambda value: abs(values.index(value) - middle))[:_NEAREST_STEPS])
-        return values_text(values, name)
+    def _present_rate(self, _: str) -> str:
+        return value_text(self._session.design.rate_samples_s, "")
 
     def _present_value(self, key: str) -> str:
-        shown, name = self._session.shown, key.split()[0]
-        if (value := shown.result.to_dict()[name] if shown else None) is None:
+        shown, name = self._session.shown, _column(key)
+        is_its_own = ":" not in key or key.rpartition(":")[0] in self._model_names()[:1]
+        if (value := shown.result.to_dict().get(name) if shown and is_its_own else None) is None:
             return ""
         return units.quantity(name, value).replace(",", "") if is_size(name) else as_text(float(f"{value:.3g}"))
 
-    def _folder(self) -> Path:
+    def _folder(self, design: Design) -> Path:
         if name := self._name.value.strip():
             return self._session.folder / user_path(name)
-        design = self._session.design
         stem = re.sub(r"\W+", "-", f"{design.model_name or design.model.name}-{design.chip.name}").strip("-")[:60]
         folders = (self._session.folder / f"{stem}-{number}" for number in itertools.count(1))
         return next(folder for folder in folders if not folder.exists())
+
+
+def _formulas(title: str, example: str, purpose: str) -> widgets.Textarea:
+    box = widgets.Textarea(description=title, placeholder=example, tooltip=f"{purpose}, one to a line", rows=2)
+    return box.add_class("wb-formulas")
+
+
+def _column(key: str) -> str:
+    """Of a bound's key, such as "lenet:latency_ms ≤"."""
+    return key.rpartition(" ")[0].rpartition(":")[2]
 
 
 def _number(text: str) -> float | str:

@@ -34,6 +34,7 @@ class WorkloadPanel(parts.Panel):
         self._drawn: object = None
         toolbar = parts.box("wb-toolbar", self._view, parts.box("wb-axes", self._mode, self._along))
         self.widget = parts.box("wb-panel", toolbar, self._totals, self._plot)
+        session.figures["Workload"] = lambda: {x: functools.partial(self._figure, x) for x in self._view.options}
 
     def draw(self) -> None:
         design, view, mode = self.session.design, self._view.value, self._mode.value
@@ -42,10 +43,7 @@ class WorkloadPanel(parts.Panel):
         try:
             model = design.model
             parts.show(self._mode, not model._generates)
-            if model._generates:
-                mode, names = "generation", [*model.dims, "batch"]
-            else:
-                names = [name for name, option in choices(model).items() if not option.structural]
+            mode, names = "generation" if model._generates else mode, _dimensions(model)
             with self.inputs:
                 parts.set_options(self._along, names, self._along.value if self._along.value in names else "batch")
             state = model, view, mode, self._along.value, design.chip if view == "Roofline" else None
@@ -53,14 +51,20 @@ class WorkloadPanel(parts.Panel):
                 return
             counts = self._analyze(model, mode)
             totals, self._drawn = _totals_html(counts), state
-            if view == "Growth":
-                figure = self._growth(model, mode, self._along.value)
-            else:
-                figure = views.plot_counts(counts) if view == "Counts" else views.plot_roofline(counts, design.chip)
+            figure = self._figure(view)
         except WorkbenchError as error:
             figure, self._drawn = style.notice(error_words(error)[:160]), None
         self._totals.html = totals
         self._plot.show(figure)
+
+    def _figure(self, view: str) -> go.Figure:
+        design = self.session.design
+        model, along = design.model, self._along.value
+        mode = "generation" if model._generates else self._mode.value
+        if view == "Growth":
+            return self._growth(model, mode, along if along in _dimensions(model) else "batch")
+        counts = self._analyze(model, mode)
+        return views.plot_counts(counts) if view == "Counts" else views.plot_roofline(counts, design.chip)
 
     def _growth(self, model: Model, mode: str, name: str) -> go.Figure:
         if model._generates:  # it has no formulas, so each size is counted
@@ -75,6 +79,12 @@ class WorkloadPanel(parts.Panel):
         sizes = sorted({max(1, round(middle * factor / option.step)) * option.step for factor in _FACTORS})
         table, _ = self._analyze(model, mode, free=name)._evaluated({name: sizes})
         return views.plot_growth(table)
+
+
+def _dimensions(model: Model) -> list[str]:
+    if model._generates:
+        return [*model.dims, "batch"]
+    return [name for name, option in choices(model).items() if not option.structural]
 
 
 def _totals_html(counts: Analysis) -> str:

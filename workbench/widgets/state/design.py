@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from workbench import evaluation
+from workbench.core import layer_bits
 from workbench.core.display import not_warning_of
 from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.result import Result
@@ -20,10 +21,11 @@ from workbench.model import Model, load_model
 from workbench.model.decoders.reading import CONFIG
 from workbench.model.loading import is_described
 from workbench.search import Study
-from workbench.search.designs import NOT_HARDWARE, conflicts, dims_at
+from workbench.search.designs import NOT_HARDWARE, conflicts, dims_at, is_width, widths_at
 from workbench.search.sizes import dimensions_of
 from workbench.storage.files import user_path
 from workbench.widgets.state.messages import overheard
+from workbench.widgets.state.typed import Widths, flat_widths, widths_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,8 @@ class Design:
     mapping: str | None = None
     weight_inputs: tuple[str, ...] | None = None
     model_name: str | None = None  # in place of the name of a sweep's copy of the model
+    rate_samples_s: float | None = None
+    layer_bits: Widths = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: Any, hardware: Any) -> Design:
@@ -54,19 +58,38 @@ class Design:
 
     @classmethod
     def of_trial(cls, study: Study, trial: int | None, model: str, current: Design) -> Design:
-        """A trial's design, or else the sweep's base, for one model. It is in the terms of `current` if they fit."""
-        point, chip = ({}, study.hardware) if trial is None else (study.point(trial), study.design(trial))
-        batch, mapping = point.pop("batch", None), point.pop("mapping", study.mapping)
-        design = replace(current, mode=study.mode, mapping=mapping)._with_model(study._model_arguments(model))
-        design = replace(design, batch=batch or design.batch, model_name=model)
-        if dims := {name: point.pop(name) for name in dims_at(chip, point)}:
+        """A trial's design, or else the sweep's first base, for one model. In the terms of `current` if they fit."""
+        base, values = (next(iter(study.bases)), {}) if trial is None else study._values(trial)
+        rates = study.rate_samples_s
+        design = replace(
+            current._with_model(study._model_arguments(model)),
+            mode=study.mode,
+            mapping=values.get("mapping", study.mapping),
+            model_name=model,
+            rate_samples_s=rates.get(model) if isinstance(rates, dict) else rates,
+        ).on_base(study, base, values)
+        design = replace(design, batch=values.get("batch") or design.batch)
+        if dims := dims_at(design.base, values):
             own = {name: size for name, size in dims.items() if name in design.loaded.dimensions}
             design = replace(design, dims={**design.dims, **own})
+        widths = layer_bits.checked({**study.layer_bits, **widths_at(values)})
+        if widths and len(study.models) > 1:  # a glob may be meant for another model
+            layers = evaluation.layer_names(design.model)
+            widths = {glob: bits for glob, bits in widths.items() if any(layer_bits.matches(glob, x) for x in layers)}
+        return replace(design, layer_bits=widths)
+
+    def on_base(self, study: Study, name: str, values: Mapping[str, Any]) -> Design:
+        """With one of a sweep's base chips, at the fields among `values`."""
+        base = study.bases[name]
+        fields = {key: value for key, value in values.items() if key in base._knobs()}
         with contextlib.suppress(InputError):
-            if (moved := design.with_knobs(**point)).chip == chip:
+            if self.base.kind == base.kind and (moved := self.with_knobs(**fields)).chip == base.replace(**fields):
                 return moved
-        stored = str(study.out / "hardware.yaml") if study.out else None
-        return replace(design, hardware_source=stored, base=study.hardware, changes=point)._from_preset()
+        stored = str(study._folder.hardware_file(list(study.bases).index(name))) if study._folder else None
+        return replace(self, hardware_source=stored, base=base, changes=fields)._from_preset()
+
+    def with_chip_of(self, other: Design) -> Design:
+        return replace(self, hardware_source=other.hardware_source, base=other.base, changes=other.changes)
 
     @cached_property
     def chip(self) -> Hardware:
@@ -88,9 +111,20 @@ class Design:
     def model_key(self) -> tuple[Any, ...]:
         return self.model_source, tuple(self.dims.items()), self.batch, self.weight_inputs
 
+    def takes(self, option: str) -> bool:
+        return option in evaluation.backend(self.base).OPTIONS
+
     @property
-    def has_mappings(self) -> bool:
-        return "mapping" in evaluation.backend(self.base).OPTIONS
+    def options(self) -> dict[str, Any]:
+        """Its keywords of `evaluate`."""
+        given = {name: getattr(self, name) for name in ("mode", "mapping", "rate_samples_s", "layer_bits")}
+        return {name: value for name, value in given.items() if value}
+
+    @property
+    def conditions(self) -> dict[str, Any]:
+        """What tells it from another design of the same model and chip, and is no column of its result."""
+        more = {"rate_samples_s": self.rate_samples_s, "layer_bits": widths_text(self.layer_bits)}
+        return self.sizes | {name: value for name, value in more.items() if value}
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -99,9 +133,7 @@ class Design:
     def evaluate(self, fidelity: str = "estimate", **options: Any) -> Result:
         model = self.model
         with not_warning_of(self.chip.caveats()):  # the page lists them
-            result = evaluation.evaluate(
-                model, self.chip, mode=self.mode, fidelity=fidelity, mapping=self.mapping, **options
-            )
+            result = evaluation.evaluate(model, self.chip, fidelity=fidelity, **self.options, **options)
         return result._set(model=self.model_name or model.name)
 
     def leaving_free(self, varied: Collection[str]) -> Design:
@@ -115,19 +147,21 @@ class Design:
         free["dims"] = {name: size for name, size in self.dims.items() if name not in varied}
         if "batch" in varied:  # which a file may call by any name
             free["dims"] = {name: size for name, size in free["dims"].items() if name in self.model.dims}
-        return replace(self, changes=changes, **free)
+        return replace(self, changes=changes, layer_bits=_fixed_widths(self.layer_bits, varied), **free)
 
     def with_source(self, source: str) -> Design:
         """Another model. Between a decoder and any other, the mode and the numbers of tokens start anew."""
         was, now = (is_decoder(each) for each in (self.model_source, source))
         dims, mode = self.dims if was and now else {}, self.mode if was == now else None
-        return replace(self, model_source=source, model_name=None, weight_inputs=None, dims=dims, mode=mode)
+        design = replace(self, model_source=source, model_name=None, weight_inputs=None, dims=dims, mode=mode)
+        return replace(design, layer_bits={})  # which name the old one's layers
 
     def with_hardware(self, source: str) -> Design:
         base = load_hardware(source)
         mode = self.mode if self.mode in evaluation.backend(base).MODES else None
         design = replace(self, hardware_source=source, base=base, changes={}, mode=mode)
-        return design if design.has_mappings else replace(design, mapping=None)
+        unset: dict[str, Any] = {"mapping": None, "rate_samples_s": None, "layer_bits": {}}
+        return replace(design, **{name: value for name, value in unset.items() if not design.takes(name)})
 
     def with_knobs(self, **values: Any) -> Design:
         return self._reaching(self.chip.replace(**values), [*values, *self.changes])
@@ -193,6 +227,12 @@ class Loaded:
     @cached_property
     def dimensions(self) -> dict[str, int]:
         return dimensions_of(self.model)
+
+
+def _fixed_widths(widths: Widths, varied: Collection[str]) -> Widths:
+    moved = flat_widths(layer_bits.checked(dict.fromkeys(filter(is_width, varied), 1)))
+    names = {name.lstrip("/") for name in moved}
+    return layer_bits.checked({name: x for name, x in flat_widths(widths).items() if name.lstrip("/") not in names})
 
 
 def is_decoder(source: str | Model) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from workbench.core import layer_bits
 from workbench.core.errors import InputError
 from workbench.core.options import Options
 from workbench.hardware import load_hardware
@@ -65,18 +66,22 @@ def _document(design: Design, start: Design) -> dict[str, Any]:
         "changes": dict(design.changes),
         "mode": design.mode,
         "mapping": design.mapping,
+        "rate_samples_s": design.rate_samples_s,
+        "layer_bits": dict(model.layer_bits),
     }
 
 
 def _design(document: dict[str, Any], start: Design) -> Design:
     hardware = document["hardware"]
-    Options(document["mode"] or "latency", mapping=document["mapping"])
+    Options(document["mode"] or "latency", mapping=document["mapping"], rate_samples_s=document.get("rate_samples_s"))
     design = replace(
         start,
         model_source=str(document["model"]) if document["model"] else start.model_source,
         hardware_source=hardware if isinstance(hardware, str) else None,
         base=load_hardware(hardware),
         dims=dict(document["dims"]),
+        rate_samples_s=document.get("rate_samples_s"),  # earlier releases kept neither
+        layer_bits=layer_bits.checked(document.get("layer_bits", {})),
         weight_inputs=None if document["weight_inputs"] is None else tuple(document["weight_inputs"]),
         **{name: document[name] for name in ("model_name", "batch", "mode", "mapping")},
     )

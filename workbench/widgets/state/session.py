@@ -46,6 +46,7 @@ class Session(traitlets.HasTraits):
         self.effort = 0, 1  # its trials and workers
         self.best = "latency_ms"  # the column on which a sweep's design is chosen for comparison
         self.arrangement = Arrangement()  # of the comparison
+        self.figures: dict[str, Callable[[], Mapping[str, Callable[[], Any]]]] = {}  # what each tab can draw now
         self._options: Mapping[str, Any] = {}
         self._lock = threading.RLock()
         self._workers: list[Latest] = []
@@ -142,8 +143,8 @@ class Session(traitlets.HasTraits):
         return self.arrangement.applied(table, {name: name for name in table}).drop(columns="name")
 
     def _with_sizes(self, table: pd.DataFrame) -> pd.DataFrame:
-        """A result does not hold its batch or dimensions. They share a column with the sweeps that vary them."""
-        sizes = {name: pinned.design.sizes for name, pinned in self.pins.items()}
+        """A result does not hold its batch, dimensions, rate or widths. They share a column with sweeps' own."""
+        sizes = {name: pinned.design.conditions for name, pinned in self.pins.items()}
         setups = [study._setup for study in self.compared.values()]
         varied = {name for setup in setups for base in setup.bases for name in base.space if name not in base.fields}
         for size in dict.fromkeys(size for given in sizes.values() for size in given):

@@ -2,6 +2,7 @@
 
 import re
 
+from workbench import evaluation
 from workbench.core import display, units
 from workbench.core.errors import WorkbenchError
 from workbench.core.result import GENERATION_COLUMNS
@@ -17,9 +18,11 @@ _ADVICE = {
     r"in load_model\(weight_inputs=.* --weight-inputs": lambda _: "in the Weights box",
     r"^weight_inputs has": lambda _: "The Weights box has",
     r"with `batch` or --batch": lambda _: "in the Sizes box",
+    r"accuracy needs `data`": lambda _: "accuracy needs a file in the Data box,",
+    r"name it in `derived`": lambda _: "write it under Formulas",
     r"Use a new folder\. The old rows .*": lambda _: "Clear the Folder box to start a new sweep.",
 }
-_OF_PROGRAMS = {"used_crossbar_count", "instruction_count", "compile_time_s", "max_error", "snr_db"}
+_OF_PROGRAMS = {"used_crossbar_count", "instruction_count", "compile_time_s", "max_error"}
 _NOT_MEASURED = {
     "systolic": _OF_PROGRAMS,
     "cluster": {*_OF_PROGRAMS, "cycles", "area_mm2", "used_global_memory_bytes"},
@@ -48,6 +51,8 @@ def measured_columns(*chips: Hardware, generates: bool = False) -> dict[str, str
 
 
 def _is_measured(column: str, chip: Hardware) -> bool:
+    if column == "snr_db":
+        return "snr" in evaluation.backend(chip).OPTIONS
     has_no_cores = column == "used_core_count" and "core_count" in chip._unused_knobs()
     return column not in _NOT_MEASURED.get(chip.kind, ()) and not has_no_cores
 
