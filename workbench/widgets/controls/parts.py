@@ -46,13 +46,13 @@ class Fold(widgets.Box):
     """Controls that stay out of the way until their title is clicked. The title is blue while any of them is set."""
 
     def __init__(self, title: str, tooltip: str, *controls: widgets.Widget) -> None:
-        self._title = button(title, tooltip, lambda: self.open(not self.is_open)).add_class("wb-fold-title")
+        self._title = button(title, tooltip, lambda: self.unfold(not self.is_open)).add_class("wb-fold-title")
         self._body = box("wb-column", *controls)
         super().__init__([self._title, self._body])
         self.add_class("wb-column").add_class("wb-fold")
-        self.open(False)
+        self.unfold(False)
 
-    def open(self, is_open: bool) -> None:
+    def unfold(self, is_open: bool) -> None:
         self.is_open = is_open
         show(self._body, is_open)
         (self.add_class if is_open else self.remove_class)("wb-unfolded")

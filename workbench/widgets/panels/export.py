@@ -66,6 +66,8 @@ class ExportPanel(parts.Panel):
                 code["The sweep with papermill"] = papermill
         elif session.study:
             code["The sweep in Python"] = recipes.stored_python(session.study)
+            if line := recipes.stored_command(session.study, session.study.trial_count):
+                code["The sweep on the command line"] = line
         return code
 
     def _download(self, name: str) -> None:

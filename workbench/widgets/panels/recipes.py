@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import shlex
 from collections.abc import Mapping
@@ -16,7 +17,7 @@ from workbench.model.dimensions import Dimensions
 from workbench.provenance.commands import DESIGN_FILE, MODEL_FILE, command, located
 from workbench.search import Study
 from workbench.search.asking.scopes import numbered
-from workbench.search.files.folder import HARDWARE, Folder
+from workbench.search.files.folder import Folder
 from workbench.search.samplers import DEFAULT_SAMPLER
 from workbench.search.space import parse_values
 from workbench.storage.shipped import shipped_folder
@@ -72,20 +73,27 @@ def sweep_papermill(plan: SweepPlan, trials: int, jobs: int) -> str | None:
     design, models = plan.bases[0], plan.models
     usual = {"sampler": DEFAULT_SAMPLER, "fidelity": "estimate", "mode": evaluation.default_mode(design.chip, *models)}
     keywords = {name: value for name, value in plan.keywords().items() if usual.get(name) != value}
-    if not isinstance(design.model_source, str) or keywords.keys() - {"objectives", "limits", "seed"}:
+    if not isinstance(design.model_source, str) or keywords.keys() & {"fidelity", "mapping"}:
         return None
     sources = [located(source, zoo.names()) for source in (design.model_source, *plan.more_models)]
-    if design.weight_inputs is not None or plan.more_chips or plan.tied:
+    if design.weight_inputs is not None:
         return None
     if design.sizes and not all(model.source and model.source == load_model(model.name).source for model in models):
         return None
-    parameters = {"models": sources, "hardware": str(plan.out.absolute() / HARDWARE), "space": dict(plan.space)}
+    files = [str(Folder(plan.out).hardware_file(index)) for index in range(len(plan.chips))]
+    parameters = {"models": sources, "hardware": files if plan.more_chips else files[0], **plan.spaces()}
     text = json.dumps(parameters | keywords | _sweep_options(plan.out, trials, jobs), ensure_ascii=False)
     return shlex.join(["papermill", str(shipped_folder("notebooks") / "sweep.ipynb"), "done.ipynb", "-y", text])
 
 
 def stored_python(study: Study) -> str:
     return f"import workbench as wb\n\nstudy = wb.load_sweep({str(study.out)!r})"
+
+
+@functools.lru_cache(maxsize=1)
+def stored_command(study: Study, trial_count: int) -> str | None:
+    """It makes the sweep afresh from the folder's copies of its models, which takes reading them."""
+    return study.provenance().command
 
 
 def _stored_bases(plan: SweepPlan) -> list[Design]:

@@ -111,7 +111,7 @@ class SweepForm(widgets.Box):
             self._show(study)
             self._offer()
             for fold, is_used in zip(self._folds, self._used_folds(), strict=True):
-                fold.open(is_used)
+                fold.unfold(is_used)
 
     def _show(self, study: Study) -> None:
         self.chips.show(study)
@@ -155,11 +155,11 @@ class SweepForm(widgets.Box):
 
     def trade_models(self, old: Design, name: str, new: Design) -> None:
         """One of the more models becomes the design's own, so the one called `name` takes its place."""
-        if isinstance(old.model_source, str) and isinstance(new.model_source, str):
-            self._models.swap(new.model_source, old.model_source, name)
         if (rates := self._rates.entries) and old.rate_samples_s != new.rate_samples_s:
             usual = value_text(old.rate_samples_s, "") or "none"
             self._rates.reset(self._rates.labels, dict.fromkeys(self._model_names(), usual) | rates)
+        if isinstance(old.model_source, str) and isinstance(new.model_source, str):
+            self._models.swap(new.model_source, old.model_source, name)
 
     def _count(self, title: str, value: int, least: int, tooltip: str) -> widgets.IntText:
         """A field for a whole number, to which the last good one returns."""

@@ -26,7 +26,7 @@ def parse_rate(text: str) -> float | None:
 
 
 def parse_widths(text: str) -> Widths:
-    """Read "conv*:weight_bits=4, fc1:activation_bits=6"."""
+    """Read "conv*:weight_bits=4, dense1:activation_bits=6"."""
     if text.strip().lower() in ("", "none"):
         return {}
     *pieces, rest = re.split(r"=\s*([^,;\s]+)[,;\s]*", text.strip())
