@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from workbench.core.errors import InputError, UnsupportedError, WorkbenchWarning, does_not_fit
@@ -25,7 +25,7 @@ def narrowed(model: Model, layer_bits: LayerBits | None, chip: HasWidths, phase:
     """The layers that are narrower than the chip. Raises InfeasibleError if one is wider."""
     if not layer_bits:
         return {}
-    _check_globs(model, layer_bits)
+    check_globs(layer_bits, names_of(model), model.name)
     found = {}
     for layer, names in model._layer_names(phase).items():
         own: dict[str, int] = {}
@@ -68,11 +68,10 @@ def warn_of_idle_globs(model: Model, layer_bits: LayerBits | None, takers: Colle
             warnings.warn(message, WorkbenchWarning, stacklevel=2)
 
 
-def _check_globs(model: Model, layer_bits: Mapping[str, object]) -> None:
-    names = names_of(model)
-    for glob in layer_bits:
+def check_globs(globs: Collection[str], names: Sequence[str], owner: str) -> None:
+    for glob in globs:
         if not _matches_any(glob, names):
-            raise InputError(f"No layer of {model.name} matches {glob!r:.200}.{_hint(glob, names)}")
+            raise InputError(f"No layer of {owner} matches {glob!r:.200}.{_hint(glob, names)}")
 
 
 def _hint(glob: str, names: Sequence[str]) -> str:

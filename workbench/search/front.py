@@ -19,7 +19,8 @@ def non_dominated(costs: np.ndarray) -> np.ndarray:
 
 def _by_sets(rows: np.ndarray) -> np.ndarray:
     """Which of these sorted rows are unbeaten. A set of rows is a string of bits, so no loop runs over them."""
-    is_new = np.append(True, (rows[1:] != rows[:-1]).any(axis=1))[: len(rows)]
+    is_new = np.ones(len(rows), bool)
+    is_new[1:] = (rows[1:] != rows[:-1]).any(axis=1)
     distinct, index = rows[is_new], np.arange(is_new.sum())
     alone = np.zeros((len(index), len(index) // 64 + 1), np.uint64)
     alone[index, index // 64] = np.uint64(1) << (index % 64).astype(np.uint64)
@@ -27,7 +28,7 @@ def _by_sets(rows: np.ndarray) -> np.ndarray:
     for column in distinct.T[1:]:
         ranked = column.argsort(kind="stable")
         no_worse[ranked] &= np.bitwise_or.accumulate(alone[ranked])
-    return ~no_worse.any(axis=1)[is_new.cumsum() - 1]
+    return np.take(~no_worse.any(axis=1), is_new.cumsum() - 1)
 
 
 def _by_staircase(costs: np.ndarray, order: np.ndarray) -> list[int]:

@@ -206,13 +206,13 @@ def _job(setup: Setup, models: Sequence[Model], chips: Collection[Hardware], dat
 
 def _matching_globs(setup: Setup, models: Sequence[Model]) -> list[set[str]]:
     """For each model. Every glob must match a layer of one."""
+    from workbench.model.widths import check_globs
+
     moved = layer_bits.checked(dict.fromkeys(filter(designs.is_width, (*setup.varied, *setup.tied)), 1))
     globs = {glob.lstrip("/") for glob in (*setup.layer_bits, *moved)}
     layers = [evaluation.layer_names(model) if globs else [] for model in models]
-    matching = [{glob for glob in globs if any(layer_bits.matches(glob, x) for x in names)} for names in layers]
-    for glob in sorted(globs.difference(*matching)):
-        raise InputError(f"{glob!r} matches no layer of {', '.join(setup.goals.models)}.")
-    return matching
+    check_globs(sorted(globs), [name for names in layers for name in names], " or ".join(setup.goals.models))
+    return [{glob for glob in globs if any(layer_bits.matches(glob, name) for name in names)} for names in layers]
 
 
 def _describe(models: Sequence[Model]) -> list[ModelEntry]:

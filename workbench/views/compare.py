@@ -60,7 +60,9 @@ def comparison_table(entries: Entries, best: str = "latency_ms", *, per_model: b
     chosen = {}
     for name, entry in _checked(entries).items():
         if isinstance(entry, Result):
-            chosen[name] = entry.to_dict() | (entry._chip.settings() if entry._chip else {})
+            chosen[name] = (
+                entry.to_dict() | _rate(entry._rate_samples_s) | (entry._chip.settings() if entry._chip else {})
+            )
             continue
         rows = (_best_of_each_model if per_model else _best_design)(entry, best)
         if rows.empty:
@@ -68,7 +70,9 @@ def comparison_table(entries: Entries, best: str = "latency_ms", *, per_model: b
         several = len(entry.models if isinstance(entry, Study) else entry["model"].unique()) > 1
         for row in rows.to_dict("records"):
             label = f"{name} ({row['model']})" if several else name
-            chosen[f"{label}, trial {row['trial']}"] = row
+            rates = entry.rate_samples_s if isinstance(entry, Study) else None
+            rate = _rate(rates.get(row["model"]) if isinstance(rates, dict) else rates)
+            chosen[f"{label}, trial {row['trial']}"] = row | rate
     results = pd.DataFrame(list(chosen.values()), index=list(chosen), columns=list(COLUMNS))
     return pd.concat([results, _designs(chosen)], axis=1)
 
@@ -104,6 +108,11 @@ def _checked(entries: Entries) -> Entries:
         if isinstance(entry, pd.DataFrame) and not {"model", "status"} <= set(entry):
             raise InputError(f"{name} is not a table of results: it needs the columns `model` and `status`.")
     return entries
+
+
+def _rate(rate_samples_s: float | None) -> dict[str, float | None]:
+    """It stands among the fields, since power and energy at different rates do not compare."""
+    return {"rate_samples_s": rate_samples_s}
 
 
 def _columns(entries: Entries) -> list[str]:

@@ -102,11 +102,13 @@ def best_first(values: pd.Series, objectives: Mapping[str, str]) -> pd.Series:
 
 def levels(values: pd.Series, most: int = _MOST_LEVELS) -> pd.Series:
     """A knob as ordered categories: its own values if they are few, or else ranges with as many trials each."""
-    if is_number(values) and values.nunique() > most:
-        return pd.qcut(values, most, duplicates="drop").cat.remove_unused_categories()
-    if values.isna().any():
-        values = values.map(lambda value: "none" if pd.isna(value) else str(value))
-    return values.astype("category")
+    known = values.dropna().infer_objects()
+    if is_number(known) and known.nunique() > most:
+        ranked = pd.qcut(known, most, duplicates="drop").cat.remove_unused_categories()
+    else:  # beside a gap, pandas has made floats of counts
+        ranked = (known.astype(int) if is_number(known) and (known % 1 == 0).all() else known).astype("category")
+    ranked = ranked.reindex(values.index)
+    return ranked.cat.add_categories("none").fillna("none") if len(known) < len(values) else ranked
 
 
 def is_number(values: pd.Series) -> bool:
