@@ -18,7 +18,7 @@ from workbench.systolic.physical.planning import Aim, best_plan
 from workbench.systolic.physical.report import Run
 from workbench.systolic.physical.stages import stages_of
 
-_FIRST_GUESS = Overheads(1e5, 1e3, 100)
+_FIRST_GUESS = Overheads(1e3, 100)
 _VGG16 = ((64, 64), (128, 128), (256,) * 3, (512,) * 3, (512,) * 3)
 
 
@@ -73,11 +73,17 @@ def _model(name: str) -> wb.Model:
     return wb.load_model(name)
 
 
+@functools.cache
+def _plan(chip: wb.Hardware, model: str):
+    """One for all overheads. They only break ties between tilings, but those steps would stall a fit."""
+    return best_plan(stages_of(workload_of(_model(model), "physical")), chip, physical_costs(chip), Aim())
+
+
 def factors(row: Published, overheads: Overheads = OVERHEADS) -> dict[str, float]:
     """Ours over the published figure."""
     chip, model = wb.load_hardware(row.preset, **row.fields), _model(row.model)
     costs = physical_costs(chip, overheads)
-    run = Run(best_plan(stages_of(workload_of(model, "physical")), chip, costs, Aim()), chip, costs)
+    run = Run(_plan(chip, row.model), chip, costs)
     time_ns = run.plan.cycles * chip.clock_period_ns
     found = {"rate": model.batch * 1e9 / time_ns / row.samples_s, "area": sum(costs.area_mm2.values()) / row.area_mm2}
     return found | ({"power": run.batch_pj / time_ns / row.power_mw} if row.power_mw else {})
@@ -92,7 +98,7 @@ def fit(rows: Sequence[Published]) -> Overheads:
         counts = Counter((design, name) for design, name, _ in each)
         return [math.log(factor) / math.sqrt(counts[design, name]) for design, name, factor in each]
 
-    solved = least_squares(errors, np.log(_FIRST_GUESS), diff_step=1e-4, ftol=1e-6, bounds=(0, 20))
+    solved = least_squares(errors, np.log(_FIRST_GUESS))
     return Overheads(*(float(f"{value:.3g}") for value in np.exp(solved.x)))
 
 

@@ -57,7 +57,7 @@ if TYPE_CHECKING:  # so that mypy holds each to the protocol
     _CHECKED: tuple[Backend, ...] = (_crossbar, _cluster, _systolic)
 
 # Raise this with any change that moves a result. A sweep refuses to mix rows of two versions.
-COST_MODEL_VERSION = 3
+COST_MODEL_VERSION = 4
 
 
 def evaluate(

@@ -19,15 +19,18 @@ IN_CORES = ("array", "vector", "engines", "network")  # Each core has its own, a
 _MULTIPLEXER = 0.25  # of a register's area
 
 
+# At 32 nm. It is assumed: the published chips cannot tell it from the area along the array's edges.
+_HOST_AND_SEQUENCER_UM2 = 147000.0
+
+
 class Overheads(NamedTuple):
     """What a chip has beside its arithmetic and SRAM, at 32 nm and 0.8 V.
 
     These are calibrated on NVDLA and Eyeriss: `python -m benchmarks.systolic_silicon` prints them.
     """
 
-    control_um2: float = 147000.0  # the host's interface and the sequencer
-    edge_bit_um2: float = 6160.0  # feeders, accumulators and pooling, for each bit of an operand at the array's edge
-    clock_mm2_pj: float = 66.1  # for a cycle of each mm² of logic
+    edge_bit_um2: float = 6420.0  # feeders, accumulators and pooling, for each bit of an operand at the array's edge
+    clock_mm2_pj: float = 55.6  # for a cycle of each mm² of logic
 
 
 OVERHEADS = Overheads()
@@ -79,7 +82,7 @@ def physical_costs(chip: SystolicHardware, overheads: Overheads = OVERHEADS) -> 
         "engines": technology.scaled(0, 0, overheads.edge_bit_um2 * 8 * edge_bytes).times(cores),
         "control": front_end.times(cores)
         .then(decoder(technology).times(chip.skip_stride_zeros))
-        .then(technology.scaled(0, 0, overheads.control_um2)),
+        .then(technology.scaled(0, 0, _HOST_AND_SEQUENCER_UM2)),
         "dma": queue.then(front_end),
         "clock_tree": Component(),  # Its buffers lie among the logic.
         "shared_memory": sram,
