@@ -103,6 +103,7 @@ def evaluate(
 
 def evaluate_with(model: Model, chip: Hardware, options: Options) -> Result:
     from workbench.core.report import at_rate
+    from workbench.provenance.models import Noted
 
     def run() -> Result:
         check_supported(chip, options)
@@ -110,7 +111,7 @@ def evaluate_with(model: Model, chip: Hardware, options: Options) -> Result:
         return at_rate(result, options.rate_samples_s, options.mode) if options.rate_samples_s else result
 
     result = _outcome(run, model.name, chip, options)
-    result._provenance = functools.partial(_provenance, model, chip, options)
+    result._provenance = functools.partial(_provenance, Noted(model), chip, options)
     return result
 
 
@@ -276,7 +277,7 @@ def check_supported(chip: Hardware, options: Options) -> None:
             raise UnsupportedError(f"{chip.kind} hardware has no {OPTIONAL[name]}, so `{name}` does not apply.")
 
 
-def _provenance(model: Model, chip: Hardware, options: Options, **hardware_flags: Any) -> Any:
+def _provenance(model: Any, chip: Hardware, options: Options, **hardware_flags: Any) -> Any:
     from workbench.provenance.results import of_result
 
     return of_result(model, chip, options, COST_MODEL_VERSION, hardware_flags)

@@ -8,12 +8,9 @@ from typing import Any
 
 from workbench.core.options import Options
 from workbench.hardware import Hardware
-from workbench.model import Model
-from workbench.model.decoders.decoder import Decoder
-from workbench.model.importers.simdit import Spec
-from workbench.model.model import TrainingGraph
-from workbench.provenance import hardware, models
+from workbench.provenance import hardware
 from workbench.provenance.commands import DESIGN_FILE, MODEL_FILE, command, located
+from workbench.provenance.models import Noted
 from workbench.provenance.record import Provenance, versions
 from workbench.storage.files import user_path
 
@@ -22,10 +19,10 @@ _STRATEGIES = ("data", "search")
 
 
 def of_result(
-    model: Model, chip: Hardware, options: Options, cost_model_version: int, hardware_flags: Mapping[str, Any]
+    model: Noted, chip: Hardware, options: Options, cost_model_version: int, hardware_flags: Mapping[str, Any]
 ) -> Provenance:
     """`hardware_flags` are the `hardware` and `changes` that a command was given, for a chip that no preset makes."""
-    network, design = models.described(model), hardware.described(chip)
+    network, design = model.described(), hardware.described(chip)
     given = {field.name: getattr(options, field.name) for field in fields(options)}
     given = {name: value for name, value in given.items() if value is not None and value is not False}
     given = {name: value.item() if hasattr(value, "item") else value for name, value in given.items()}
@@ -43,7 +40,7 @@ def of_result(
         keywords |= {name: network.get(name) for name in ("weight_inputs", "dims", "batch")}
     else:
         first.append(f"save the model as {MODEL_FILE}")
-        how = "model.forward" if isinstance(model, TrainingGraph) else "model"
+        how = "model.forward" if model.recipe else "model"
         notes.append(
             "The model was made or changed in Python, or its file has changed, so no command can name it. "
             f"Write it with {how}.save({MODEL_FILE!r}), and keep that file. It will have a digest of its own."
@@ -70,11 +67,9 @@ def of_result(
     return Provenance(versions(cost_model_version), [network], [design], given, line, notes)
 
 
-def _why_no_command(model: Model, network: Mapping[str, Any], options: Options) -> str | None:
-    if isinstance(model, TrainingGraph):
-        if not models.is_usual_step(model, options.mode):
-            return "No command can name this training step, which was made in Python. Keep the script that made it."
-        model = model.forward
-    if not network["source"] and isinstance(model, Decoder | Spec):  # which ONNX cannot hold
+def _why_no_command(model: Noted, network: Mapping[str, Any], options: Options) -> str | None:
+    if model.recipe and not model.is_usual_step(options.mode):
+        return "No command can name this training step, which was made in Python. Keep the script that made it."
+    if not network["source"] and not model.is_onnx:
         return "The model's file has changed or gone since it was read, so no command can name it."
     return None

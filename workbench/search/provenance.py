@@ -31,7 +31,7 @@ def of_sweep(
 ) -> Provenance:
     setup = study._setup
     folder = folder if folder and study.trial_count else None  # it is filled by the first run
-    networks = [models.described(model) for model in loaded]
+    networks = [models.Noted(model).described() for model in loaded]
     designs = [hardware.described(chip) for chip in chips.values()]
     refined = sorted({fidelity for fidelity, _ in study._trials.refined})
     names = "tied", "where", "derived", "limits", "floors", "rate_samples_s", "layer_bits"
@@ -115,7 +115,7 @@ def _model_keywords(
         raise InputError("`where` is a function")
     forwards = [forward_and_training(model)[0] for model in loaded]
     for model, forward in zip(loaded, forwards, strict=True):
-        if model is not forward and not models.is_usual_step(model, study.mode):
+        if model is not forward and not models.Noted(model).is_usual_step(study.mode):
             raise InputError(f"the training step of {model.name} was made in Python")
 
     def shared(values: list[Any]) -> Any:
