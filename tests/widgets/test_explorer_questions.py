@@ -148,6 +148,23 @@ def test_a_question_is_asked_in_the_form(tmp_path, monkeypatch):
     assert explorer.hardware.name == "isaac" and "dense*:weight_bits" in form._vary.entries
 
 
+def test_a_pin_of_the_same_preset_is_a_base_of_its_own(tmp_path, monkeypatch):
+    explorer = wb.Explorer("lenet", wb.load_hardware("edge-npu", weight_bits=4), results=tmp_path)
+    for words in "Pin", "Reset", "Sweep":
+        press(explorer, words)
+    panel = explorer._panels["Sweep"]
+    panel._form.chips._menu.index = 1
+    for form, space in zip(panel._form.chips.forms, ({"batch": "2"}, {}), strict=True):
+        form.vary.reset(form.vary.labels, space)
+    press(explorer, "Start")
+    results = explorer.study.results
+    assert results[["hardware", "weight_bits"]].values.tolist() == [["edge-npu", 8], ["edge-npu (2)", 4]]
+    box(explorer, "Folder").value = explorer.study.out.name
+    assert_shows_every_row(explorer, panel)
+    press(explorer, "Export")
+    assert_recipes_give(explorer, explorer.study.out, monkeypatch)
+
+
 def test_a_rate_and_widths_are_set_refused_pinned_and_kept(tmp_path, monkeypatch):
     monkeypatch.setenv("JPY_SESSION_NAME", "mine.ipynb")
     explorer = wb.Explorer("lenet", "edge-npu", results=tmp_path)

@@ -57,7 +57,9 @@ def plot_front(
             trials.hovers(rows, (x, y, *shares)),
         )
         if marker.get("symbol") != "circle-open" and shares:
-            marker = marker | {"size": _LEAST_SIZE + _SIZE_OF_SURE * rows["front_share"].to_numpy()}
+            # Plotly would give dots of several sizes a white edge, and fade them.
+            sizes = _LEAST_SIZE + _SIZE_OF_SURE * rows["front_share"].to_numpy()
+            marker = {"opacity": 1, "line": {"width": int("symbol" in marker)}} | marker | {"size": sizes}
         if bases and "symbol" not in marker:
             marker = marker | {"symbol": [_symbol(bases.index(name)) for name in rows["hardware"]]}
         return style.points(across, up, hovers, kind=kind, name=name, marker=marker, customdata=rows.index.tolist())
@@ -74,7 +76,7 @@ def plot_front(
         ("Pareto front", front, marker),
     )
     traces = [points(f"{name} ({len(rows)})", rows, marker) for name, rows, marker in groups if len(rows)]
-    keys = ({"symbol": _symbol(index), "color": style.INK, "size": 9} for index in range(len(bases)))
+    keys = ({"symbol": f"{_symbol(index)}-open", "color": style.INK, "size": 9} for index in range(len(bases)))
     traces += [style.legend_entry(style.text(name), key) for name, key in zip(bases, keys, strict=True)]
     if selected in table.index:
         ring = {"size": 19, "symbol": "circle-open", "color": style.COLORS[3], "line": {"width": 2}}
@@ -101,7 +103,7 @@ def _say_how_sure(figure: go.Figure, places: pd.DataFrame, sure: pd.DataFrame) -
     line = {"type": "line", "layer": "below", "line": {"color": style.INK, "width": 1.5, "dash": "dot"}}
     words = "<br>".join(filter(None, ["Larger dots stay on the front more often under the known error.", twins(sure)]))
     shapes = [line | {"x0": x0, "x1": x1, "y0": y0, "y1": y1} for (x0, x1), (y0, y1) in ends]
-    figure.update_layout(shapes=shapes, xaxis_title_text=f"{figure.layout.xaxis.title.text}<br><sub>{words}</sub>")
+    figure.update_layout(shapes=shapes, xaxis_title_text=f"{figure.layout.xaxis.title.text}<br>{words}")
 
 
 def _symbol(index: int) -> str:

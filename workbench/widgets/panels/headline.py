@@ -64,7 +64,6 @@ class Headline:
         self._numbers.html = summary.headline_html(shown and shown.result, pinned and pinned.result)
         against = f'<small title="{display.attribute(name)}">vs {name.split()[0]}</small>' if pinned else ""
         badge = f'<span class="wb-badge">{shown.result.to_dict()["fidelity"]}</span>' if shown else ""
-        badge += _conditions_html(shown) if shown else ""
         if caveats := shown and shown.design.chip.caveats():
             listed = display.attribute("\n".join(["Caveats:", *caveats]))
             badge += f'<span class="wb-doubt" title="{listed}">⚠ {len(caveats)}</span>'
@@ -109,7 +108,7 @@ class Headline:
         """During a drag the numbers come first, so this waits until the design has rested."""
         time.sleep(_REST_S)
         if self._session.shown is shown and self._session.design is shown.design:
-            html = f"<p>{escape(summary.verdict(shown.result))}</p>"
+            html = f"<p>{_conditions_html(shown)}{escape(summary.verdict(shown.result))}</p>"
             with self._lock:
                 if self._session.shown is shown:
                     self.sentence.html = html
@@ -133,8 +132,9 @@ class Headline:
             return
         trouble = "" if shown.result.status == "ok" else ' class="wb-worse"'
         more = f'<p class="wb-suggestions">{more_html}</p>' if more_html else ""
+        words = _conditions_html(shown) + escape(summary.verdict(shown.result, explained=False))
         with self._lock:
-            self.sentence.html = f"<p{trouble}>{escape(summary.verdict(shown.result, explained=False))}</p>{more}"
+            self.sentence.html = f"<p{trouble}>{words}</p>{more}"
 
     def _apply(self, index: str) -> None:
         self._session.change(self._session.design.with_knobs(**self._suggestions[int(index)]))
@@ -145,9 +145,9 @@ def _conditions_html(shown: Evaluated) -> str:
     design, badges = shown.design, {}
     if rate := design.rate_samples_s:
         meaning = display.rate_sentence(shown.result) if shown.result.status == "ok" else display.rate(rate)
-        badges[f"{rate:,.6g} /s"] = meaning
+        badges[f"at {rate:,.6g} /s"] = meaning
     if design.layer_bits:
-        badges["widths"] = widths_text(design.layer_bits)
+        badges["own widths"] = widths_text(design.layer_bits)
     return "".join(
         f'<span class="wb-condition" title="{display.attribute(more)}">{words}</span>' for words, more in badges.items()
     )

@@ -7,9 +7,10 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from workbench import views
+from workbench.core import units
 from workbench.core.display import escape, not_warning_of
 from workbench.influence import ratios
-from workbench.influence.findings import sentences
+from workbench.influence.findings import main_columns, sentences, swings
 from workbench.views import style
 from workbench.widgets.controls import parts
 from workbench.widgets.controls.browser import Markup, Plot
@@ -19,7 +20,7 @@ from workbench.widgets.state.session import Session
 
 _FIELDS_AT_ONCE = 3  # each call evaluates the design itself too, and Stop waits for the call in hand
 _REST_S = 0.3
-_ROW_PX, _MARGINS_PX = 15, 76
+_MOST_ROWS = 15  # whose names all have room in the smallest frame
 
 
 class SensitivityView:
@@ -30,7 +31,7 @@ class SensitivityView:
         self._pieces: list[pd.DataFrame] = []  # the rows of `_design` so far
         self._stopped: Design | None = None
         self._words, self._plot = Markup("wb-findings", self._toggle), Plot()
-        self.widget = parts.box("wb-sensitivity", self._plot, self._words)
+        self.widget = parts.box("wb-panel", self._words, self._plot)
         session.observe(self._clear, "design")
         session.figures["Sensitivity"] = self._figures
 
@@ -45,7 +46,7 @@ class SensitivityView:
 
     def _clear(self, _: object = None, words: str = "") -> None:
         """The bars of one design must never stand under the numbers of another."""
-        self._words.html, self._plot.layout.min_height = words, None
+        self._words.html = words
         if self._plot.figure:
             self._plot.show(style.notice(""))
 
@@ -87,11 +88,17 @@ class SensitivityView:
             self._clear(words="<p>This hardware has no number to double.</p>")
             return
         table = pd.concat(self._pieces, ignore_index=True)
-        figure = views.plot_sensitivity(table)
-        lines = [*sentences(table), *["These ratios are estimates."] * (not is_estimate)]
-        self._plot.layout.min_height = f"{_MARGINS_PX + _ROW_PX * len(figure.layout.yaxis.ticktext or ())}px"
+        most = swings(table, main_columns(table)).nlargest(_MOST_ROWS).index
+        figure = views.plot_sensitivity(table.loc[most])
+        if drawn := len(figure.layout.yaxis.ticktext or ()):
+            figure.layout.annotations = []  # which count only the fields that the figure was given
         self._plot.show(figure)
-        self._words.html = f"<p>{escape(' '.join(lines))}</p>"
+        title = (
+            f"Of {units.counted(len(table), 'field')}, the {drawn} with most effect. Wasted: {table['wasted'].sum()}."
+        )
+        title += " These are estimates." * (not is_estimate)
+        items = "".join(f"<li>{escape(line)}</li>" for line in sentences(table))
+        self._words.html = f"<details><summary>{title} <span>In words</span></summary><ul>{items}</ul></details>"
         if design is not self._session.design:  # it changed while this was drawn
             self._clear()
 

@@ -139,7 +139,7 @@ class SweepPanel(parts.Panel):
         assert study.out
         done, total = study.trial_count, min(self.session.effort[0], study.size or self.session.effort[0])
         state = f"{done:,} of {total:,}" if done < total else ""
-        front = study._front_trials(study._outcomes())
+        front = _refinable(study)
         simulated = sum(("simulate", trial) in study._trials.refined for trial in front)
         if self._refining:
             done, total = simulated, len(front)
@@ -199,7 +199,7 @@ class SweepPanel(parts.Panel):
 
     def _adopt(self, study: Study, plan: SweepPlan | None) -> None:
         chips = study.bases.values()
-        columns = {name: display.label(name) for name in own_columns(study._setup)}
+        columns = {name: name if name in study.derived else display.label(name) for name in own_columns(study._setup)}
         columns |= measured_columns(*chips, generates=study.mode == "generation")
         knobs = {name: display.label(name, shared_kind(*chips)) for name in study.varied}
         self._form.chips.name_after(study)
@@ -237,6 +237,8 @@ class SweepPanel(parts.Panel):
         study, jobs, self._refusal = self.session.study, self._form.jobs.value, None
         if study.front.empty:
             raise InputError(f"There is nothing to refine. {empty_front(study)}")
+        if not _refinable(study):
+            raise InputError("There is nothing to refine: no design of the front is on a chip that has a simulator.")
         self._refining = True
         self._table.reset()
         with self.inputs:
@@ -307,6 +309,12 @@ class SweepPanel(parts.Panel):
         self._form.follow(study, trial, design)
         session.change(design, **options)
         self.refresh()
+
+
+def _refinable(study: Study) -> list[int]:
+    able = {name for name, chip in study.bases.items() if "simulate" in evaluation.backend(chip).FIDELITIES}
+    front = study._front_trials(study._outcomes())
+    return [trial for trial in front if study._setup.base_of(study.point(trial)).name in able]
 
 
 def _best_html(study: Study) -> str:

@@ -55,7 +55,7 @@ class SweepForm(widgets.Box):
         self._derived = _formulas("Columns", "edp = energy_pj * latency_ms", "For objectives, limits and axes")
         self._where = _formulas("Only where", "weight_bits <= 8", "Conditions that a point must meet to be tried")
         self._rates = EntryList("Rates", edited, text_field("Samples a second, or none"), self._present_rate)
-        self._widths = widgets.Text(description="Widths", placeholder="the design's")
+        self._widths = widgets.Text(description="Widths", placeholder="the design's").add_class("wb-widths")
         self._widths.tooltip = f"Fixed widths for the layers of any of the models, such as {typed.WIDTHS_HINT}, or none"
         self._data = widgets.Text(description="Data", placeholder="random inputs")
         self._data.tooltip = "An .npz file of inputs, and labels if any, for SNR and accuracy"
