@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.core.collector import paused_collector
+from workbench.core.errors import InfeasibleError, UnsupportedError
 from workbench.core.layer_bits import Narrowed
 from workbench.crossbar.compiler.emit import emit
 from workbench.crossbar.compiler.estimate import measure, usage
@@ -37,6 +38,7 @@ _SMALL_WORK, _MIDDLING_WORK = 300_000, 700_000
 _LARGE_STYLES = {"latency": 1, "throughput": 2, "energy": 3}  # a quicker mapping may well leak less
 _GAIN, _STYLES_WITHOUT_GAIN = 0.99, 5
 _AS_EXPECTED = 1.05  # times the mapper's score
+_NOISE = 1.03  # by which the search's results differ by chance
 
 
 class _Tried(NamedTuple):
@@ -136,11 +138,21 @@ class Plan:
                         best_ns, improved_at = tried[-1].order.latency_ns, count
                     if rows > _MIDDLING_ROWS:
                         break
-            if rows > _SMALL_ROWS and goal == "latency" and len(tried) == 1 and _is_as_expected(tried[0].order):
+            may_stop = rows > _SMALL_ROWS and goal == "latency" and len(tried) == 1 and _is_as_expected(tried[0].order)
+            if may_stop and (rows > _MIDDLING_ROWS or not self._loses_to_full_widths(network, tried[0].order)):
                 break
             if tried and count >= least_styles and (work > most_work or count - improved_at >= _STYLES_WITHOUT_GAIN):
                 break
         return tried
+
+    def _loses_to_full_widths(self, network: RowNetwork, order: Schedule) -> bool:
+        """Fewer bits need not be slower, so then the mapper has erred. Always searching on would flatter them."""
+        if (full := lower(self._model.primitives(), self.costs)) is network:
+            return False
+        try:
+            return order.latency_ns > _NOISE * self._search(full, "latency").order.latency_ns
+        except (InfeasibleError, UnsupportedError):
+            return False
 
     def _scheduled(self, dataflow: Dataflow, patience: float, goal: str) -> _Tried:
         repeats = goal == "throughput" or (goal == "energy" and self._mode == "throughput")
