@@ -111,6 +111,9 @@ def test_the_command(capsys):
     assert status == 0 and "Energy depends most on supply_v" in text and "shared_memory_bytes is wasted" in text
     first = json.loads(run("--json")[1])["results"][0]
     assert (first["field"], first["halved_status"], first["halved_energy_pj"]) == ("supply_v", "infeasible", None)
+    narrow = json.loads(run("--json", "--layer-bits", "*:weight_bits=2")[1])["results"][0]
+    expected = wb.sensitivity("lenet", "edge-npu", fields="supply_v", layer_bits={"*": {"weight_bits": 2}})
+    assert narrow["energy_pj"] == approx(expected["energy_pj"].item()) != first["energy_pj"]
     status, text = run("--json", "--rate", "1e9")
     assert (status, json.loads(text)["status"]) == (1, "infeasible")
     assert run("--json", "--field", "nothing") == (2, "")

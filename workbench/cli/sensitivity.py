@@ -29,6 +29,7 @@ def sensitivity(
     mode: a.Mode = None,
     fidelity: a.Fidelity = "estimate",
     mapping: a.Mapping = None,
+    layer_bits: a.LayerBits = None,
     rate: a.Rate = None,
     strategy: a.Strategy = None,
     seed: a.Seed = 0,
@@ -43,6 +44,7 @@ def sensitivity(
     mode = evaluation.default_mode(chip, loaded) if mode is None else mode
     heading = {"model": loaded.name, "hardware": chip.name, "mode": mode, "fidelity": fidelity}
     options: dict[str, Any] = {"mapping": mapping, "seed": seed, "strategy": strategy, "rate_samples_s": rate}
+    options["layer_bits"] = a.layer_widths(layer_bits)
     try:
         with only_ours_on_stdout():
             table = ratios.sensitivity(loaded, chip, fields=fields or None, mode=mode, fidelity=fidelity, **options)
