@@ -150,6 +150,23 @@ def test_the_flags_of_another_compilers_multiplies_stay_ignored(tmp_path):
     assert wb.load_program(tmp_path).extensions == ()
 
 
+def test_only_a_program_with_widths_has_the_version_that_earlier_releases_refuse(tmp_path):
+    for layer_bits, version in (None, 1), ({"first": {"weight_bits": 4}}, 2), (MIXED, 2):
+        wb.compile(dense(), crossbars(), layer_bits=layer_bits).save(tmp_path)
+        saved = json.loads((tmp_path / "workbench.json").read_text())
+        assert saved["version"] == version
+    # In version 1 the flags of a multiply meant nothing, and held whatever another compiler had left there.
+    del saved["narrow_layers"]
+    (tmp_path / "workbench.json").write_text(json.dumps(saved | {"version": 1}))
+    assert wb.load_program(tmp_path).extensions == ()
+
+
+def test_narrow_weights_are_not_slower_where_the_first_mapping_is_poor():
+    model = wb.load_model("resnet18")
+    full, narrow = (wb.evaluate(model, "isaac", layer_bits=each) for each in (None, {"layer1*": {"weight_bits": 4}}))
+    assert narrow.metrics["latency_ms"] <= full.metrics["latency_ms"]
+
+
 @pytest.mark.parametrize("preset", SYSTOLIC)
 @pytest.mark.parametrize("mode", ["latency", "training", "generation"])
 @pytest.mark.parametrize("field", ["weight_bits", "activation_bits"])

@@ -48,3 +48,10 @@ def test_the_codes_in_stored_programs_keep_their_meaning():
     assert [Op[name.upper()] for name in names.split()] == [*range(21), *range(22, 33), *range(64, 71)]
     assert " ".join(UNARY[:14]) == "exp log sqrt rsqrt erf gelu gelu_tanh softplus abs sign round floor sin cos"
     assert " ".join(BINARY[:7]) == "min div pow fmod equal less mask"
+
+
+def test_a_program_of_version_2_keeps_its_layers_widths():
+    program = wb.load_program(Path(__file__).parent / "stored/version-2")
+    (layer,) = program.narrow_layers
+    assert (program.layer_names[layer.number], layer.weight_bits, layer.activation_bits) == ("conv1", 4, 3)
+    assert "mbiw=4, relu=0, dbiw=3" in "".join(map(program.listing, program.core_ids))

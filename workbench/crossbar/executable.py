@@ -115,7 +115,11 @@ class Executable:
         """The instructions that it uses beyond pimsim-nn's. With none, it runs there unchanged."""
         opcodes = self.instructions["opcode"]
         names = tuple(Op(opcode).name.lower() for opcode in np.unique(opcodes[opcodes > Op.SYNC]))
-        return names + (f"mvmul with {DRIVEN_BITS}",) * bool(self.instructions["flags"][opcodes == Op.MVMUL].any())
+        return names + (f"mvmul with {DRIVEN_BITS}",) * self._has_driven_bits
+
+    @property
+    def _has_driven_bits(self) -> bool:
+        return bool(self.instructions["flags"][self.instructions["opcode"] == Op.MVMUL].any())
 
     def listing(self, core: int) -> str:
         """One core's instructions as text, with a comment wherever the layer changes."""

@@ -33,7 +33,8 @@ def _read(path: Path) -> Executable:
     if (path / manifest.FILE).exists():
         # First, since a later version may have changed any other file.
         saved = manifest.read(path)
-        return manifest.completed(pimsim.read_directory(path, is_ours=True), saved, path)
+        bare = pimsim.read_directory(path, has_driven_bits=saved.version >= manifest.WIDTHS_VERSION)
+        return manifest.completed(bare, saved, path)
     if path.is_dir():
         return pimsim.read_directory(path)
     if path.suffix.lower() == ".pim" and path.exists():

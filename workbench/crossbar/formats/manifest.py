@@ -20,7 +20,8 @@ from workbench.storage.keys import check_keys, check_version, ignored_keys, keye
 
 FILE = "workbench.json"
 HARDWARE_FILE = "hardware.yaml"
-VERSION = 1
+VERSION = 2
+WIDTHS_VERSION = 2  # the first with `narrow_layers`, and with a meaning for the flags of an `mvmul`
 _TABLES, _WEIGHTS, _MEMORY = "tables.npz", "weights.npy", "memory.npy"
 _ADVICE = "Compile the model again."
 # The fields that the manifest holds as the program does.
@@ -48,7 +49,7 @@ class _Manifest(msgspec.Struct, kw_only=True):
     weight_bits: Annotated[int, msgspec.Meta(ge=1)] | None
     global_memory_bytes: _Size | None
     layer_names: tuple[str, ...]
-    narrow_layers: tuple[NarrowLayer, ...] | msgspec.UnsetType = msgspec.UNSET  # Earlier releases know no such key.
+    narrow_layers: tuple[NarrowLayer, ...] | msgspec.UnsetType = msgspec.UNSET  # Version 1 has no such key.
     image: _Frame | None
 
 
@@ -68,7 +69,8 @@ def write(folder: Path, program: Executable) -> None:
         np.save(folder / _WEIGHTS, program._weights())
         frame = _Frame(image.element_bytes, image.frame_address, image.frame_bytes, image.inputs, image.outputs)
     content = _Manifest(
-        version=VERSION,
+        # The earliest that holds the program, so that earlier releases open all that they would read rightly.
+        version=WIDTHS_VERSION if program.narrow_layers or program._has_driven_bits else 1,
         files=sorted([FILE, *(file.name for file in folder.iterdir())]),
         **{name: getattr(program, name) for name in _COPIED},
         narrow_layers=program.narrow_layers or msgspec.UNSET,

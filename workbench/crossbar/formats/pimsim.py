@@ -60,7 +60,7 @@ def read_file(path: Path) -> Executable:
     return _assemble(name, core_count, group_map, counts, np.frombuffer(records, INSTRUCTION))
 
 
-def read_directory(path: Path, is_ours: bool = False) -> Executable:
+def read_directory(path: Path, has_driven_bits: bool = False) -> Executable:
     if not (path / "config.json").is_file():
         raise InputError("This is not a program directory: it has no config.json.")
     config = documents.read_json(path / "config.json", "It should hold only core_cnt and array_group_map.")
@@ -82,7 +82,7 @@ def read_directory(path: Path, is_ours: bool = False) -> Executable:
             instructions[:] = np.frombuffer(records.pop(core), INSTRUCTION)
         else:
             read_pim(files[core], instructions)
-            if not is_ours:  # pimsim-nn ignores this byte, so another compiler may leave anything in it.
+            if not has_driven_bits:  # pimsim-nn ignores this byte, so another compiler may leave anything in it.
                 instructions["flags"][instructions["opcode"] == Op.MVMUL.value] = 0
     return program
 
