@@ -1,6 +1,7 @@
 """Limits and rates for each model, widths of layers, and several base chips."""
 
 import json
+import shlex
 
 import optuna
 import pandas as pd
@@ -111,14 +112,19 @@ def test_the_area_is_known_before_compiling(lenet, name, changes):
     assert latency is None and area == pytest.approx(violation)  # both are the logarithm of the area over 1 mm²
 
 
+def command(words):
+    with pytest.raises(SystemExit) as ended:
+        cli.main(words)
+    return ended.value.code
+
+
 def test_the_command_asks_the_same(both, tmp_path, capsys):
     words = "sweep lenet cifar10_cnn --hw digital-cim --hw edge-npu --vary digital-cim:core_count=8,16 "
     words += "--vary array_size=8,16 --set edge-npu:core_count=2 --tie vector_width=core_count*8 --where array_size>8 "
     words += "--derive edp=energy_pj*latency_ms --objective edp --limit lenet:latency_ms=5 --rate lenet=10 --rate 30 "
-    with pytest.raises(SystemExit) as ended:
-        cli.main([*words.split(), "--robustness", "--json", "--out", str(tmp_path)])
+    status = command([*words.split(), "--robustness", "--json", "--out", str(tmp_path)])
     printed = json.loads(capsys.readouterr().out)
-    assert (ended.value.code, printed["trials"], len(printed["robustness"])) == (0, 3, 3)
+    assert (status, printed["trials"], len(printed["robustness"])) == (0, 3, 3)
     assert sum(row["front_share"] for row in printed["robustness"]) == pytest.approx(1)  # one objective, one winner
     same = wb.Study(
         both,
@@ -133,3 +139,48 @@ def test_the_command_asks_the_same(both, tmp_path, capsys):
         out=tmp_path,
     )
     assert same.trial_count == 3
+
+
+def test_the_record_of_chips_with_nothing_varied_is_a_command_that_runs(lenet, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    study = wb.sweep(lenet, ["edge-npu", "nvdla"], {}, layer_bits={"conv*": {"weight_bits": 4}}, progress=False)
+    assert command(shlex.split(study.provenance().command)[1:]) == 0
+    assert list(wb.load_sweep("sweep-again").results["energy_pj"]) == list(study.results["energy_pj"])
+    assert command(["sweep", "lenet", "--hw", "nvdla", "--out", "one"]) == 2
+
+
+def test_a_longer_run_renews_the_file_of_robustness(tmp_path):
+    words = ["sweep", "lenet", "--hw", "edge-npu", "--vary", "array_size=8,16,32", "--out", str(tmp_path)]
+    assert command([*words, "--trials", "1", "--robustness"]) == command(words) == 0
+    assert list(pd.read_csv(tmp_path / "robustness.csv")["trial"]) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("space", "fixed"),
+    [({"*:weight_bits": [4, 8]}, {"conv1": {"weight_bits": 8}}), ({"conv1:weight_bits": 8, "*:weight_bits": 4}, None)],
+)
+def test_a_width_that_the_space_overrides_everywhere_is_warned_of(lenet, space, fixed):
+    with pytest.warns(wb.WorkbenchWarning, match="conv1:weight_bits changes nothing"):
+        wb.Study(lenet, "edge-npu", space, layer_bits=fixed)
+
+
+@pytest.mark.filterwarnings("error::workbench.WorkbenchWarning")
+def test_widths_in_another_order_are_another_sweep(lenet, tmp_path):
+    space = {"conv*:weight_bits": [4], "*1:weight_bits": [8]}
+    wb.sweep(lenet, "edge-npu", space, layer_bits={"*": {"weight_bits": 6}}, out=tmp_path, progress=False)
+    with pytest.raises(wb.InputError, match="order of the widths"):
+        wb.Study(lenet, "edge-npu", dict(reversed(space.items())), layer_bits={"*": {"weight_bits": 6}}, out=tmp_path)
+
+
+def test_a_figure_takes_a_tied_field_and_refuses_text(lenet):
+    space = {"array_size": [8, 16], "dataflow": ["output"], "conv[1_2]:activation_bits": [8]}
+    study = wb.sweep(lenet, "edge-npu", space, tied={"core_count": "array_size / 4"}, progress=False)
+    assert sorted(x for trace in wb.views.plot_front(study, "core_count").data for x in trace.x) == [2, 4]
+    with pytest.raises(wb.InputError, match="dataflow is text"):
+        wb.views.plot_front(study, "dataflow")
+    assert "Activation bits of conv[1_2]" in str(study)
+
+
+def test_a_word_that_lost_its_quotes_in_the_shell_is_named(lenet):
+    with pytest.raises(wb.InputError, match="needs quotes"):
+        wb.Study(lenet, "edge-npu", {"array_size": [8]}, where="dataflow != weight")

@@ -17,14 +17,15 @@ _VARY = "A field, dimension, GLOB:weight_bits, batch or mapping, with choices A,
 _OBJECTIVE = "A column to optimise, and :min or :max if need be. Repeats. By default speed, energy and area."
 _RATE = "Give power and energy at this many samples a second, idle time included. Repeats, for each model."
 _ROBUSTNESS = "Say how often each design stays on the front under the cost model's known error."
+_ROBUSTNESS_FILE = "robustness.csv"
 _Repeated = list[str] | None
 
 
 def sweep(
     models: Annotated[list[str], Argument(metavar="MODEL", help="Zoo models or model files.")],
     hw: Annotated[list[str], Option("--hw", metavar="HW", help=_HW)],
-    vary: Annotated[list[str], Option(metavar="FIELD=VALUES", help=_VARY)],
     out: Annotated[Path, Option(metavar="DIR", help="The sweep's folder. The same command resumes it.")],
+    vary: Annotated[_Repeated, Option(metavar="FIELD=VALUES", help=_VARY)] = None,
     objective: Annotated[list[str] | None, Option(metavar="COLUMN[:max]", help=_OBJECTIVE)] = None,
     limit: Annotated[_Repeated, Option(metavar="[MODEL:]COLUMN=MAX", help="An upper limit. Repeats.")] = None,
     floor: Annotated[_Repeated, Option(metavar="[MODEL:]COLUMN=MIN", help="A lower limit. Repeats.")] = None,
@@ -32,7 +33,7 @@ def sweep(
     tie: Annotated[_Repeated, Option(metavar="FIELD=FORMULA", help="A field that follows others. Repeats.")] = None,
     where: Annotated[_Repeated, Option(metavar="FORMULA", help="Try only points that meet it. Repeats.")] = None,
     rate: Annotated[_Repeated, Option(metavar="[MODEL=]SAMPLES_S", help=_RATE)] = None,
-    layer_bits: Annotated[_Repeated, Option(metavar="GLOB:FIELD=BITS", help="Fixed widths of layers. Repeats.")] = None,
+    layer_bits: a.LayerBits = None,
     trials: Annotated[int, Option(metavar="N", min=1, help="Trials in all, stored ones included.")] = 200,
     sampler: Annotated[str | None, Option(metavar="NAME", help="bayes, nsga2, tpe, random or grid.")] = None,
     seed: a.Seed = 0,
@@ -61,6 +62,8 @@ def sweep(
     from workbench.search.reading.summary import as_text
     from workbench.search.study import Study, check_known_error, check_refinement
 
+    if not vary and len(hw) == 1:
+        raise InputError("Give --vary, such as --vary core_count=2,4,8, or several --hw to compare.")
     space, tied = a.pairs("--vary", vary), a.pairs("--tie", tie)
 
     def load(more: dict[str, int]) -> list[Any]:
@@ -96,7 +99,7 @@ def sweep(
             tied=tied,
             where=where,
             rate_samples_s=_rates(rate),
-            layer_bits=a.pairs("--layer-bits", layer_bits),
+            layer_bits=a.layer_widths(layer_bits),
             seed=seed,
             sampler=sampler,
             mode=mode,
@@ -107,6 +110,8 @@ def sweep(
         )
         if refine:
             check_refinement(study, refine)
+        # A table from an earlier run would describe another front.
+        robustness = robustness or (out / _ROBUSTNESS_FILE).exists()
         if robustness:
             check_known_error(study)
         try:
@@ -121,7 +126,7 @@ def sweep(
         record = study.provenance() if provenance else None
     files = [out / name for name in ("front.csv", "results.csv", "results.parquet")]
     if sure is not None:
-        files.append(out / "robustness.csv")
+        files.append(out / _ROBUSTNESS_FILE)
         save_as(files[-1], table_file(sure, files[-1]))
     if as_json:
         tables = {"results": study.results, "front": study.front} | ({} if sure is None else {"robustness": sure})

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from workbench.core.errors import WorkbenchWarning
+from workbench.core.layer_bits import WIDTHS
 from workbench.core.options import FIDELITIES
 from workbench.core.units import is_missing, number, quantity, unit, unit_suffix
 
@@ -62,6 +63,9 @@ def headline(mode: str | None) -> tuple[str, ...]:
 
 def label(column: str, kind: str | None = None) -> str:
     """`peak_power_mw` as "Peak power", in the words of a `kind` of hardware if one is given."""
+    glob, _, width = column.rpartition(":")
+    if glob and width in WIDTHS:  # the user's own glob, in which case and underscores count
+        return f"{label(width)} of {glob}"
     fidelity, _, measured = column.partition("_")
     if fidelity in FIDELITIES and measured in _LABELS:  # a refined column
         return f"{fidelity.capitalize()} {_LABELS[measured]}"

@@ -5,11 +5,11 @@ from __future__ import annotations
 import hashlib
 import itertools
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from workbench.core.errors import InputError
-from workbench.core.layer_bits import checked_width
+from workbench.core.layer_bits import checked_width, matches
 from workbench.core.options import MAPPINGS, check_choice, check_count
 from workbench.search import sizes
 from workbench.search.space import Point, Space
@@ -52,6 +52,23 @@ def is_width(name: object) -> bool:
 
 def widths_at(point: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in point.items() if is_width(name)}
+
+
+def overridden_widths(fixed: Sequence[str], moved: Sequence[str], layers: Collection[str]) -> Iterator[str]:
+    """A sentence for each width that changes nothing, since later ones of the space set it for all of its layers."""
+
+    def settings(name: str) -> set[tuple[str, str]]:
+        glob, _, field = (part.strip() for part in name.rpartition(":"))
+        return {(layer, field) for layer in layers if matches(glob, layer)}
+
+    sets = {name: settings(name) for name in (*fixed, *moved)}
+    for index, name in enumerate([*fixed, *moved], 1 - len(fixed)):
+        later = [other for other in moved[max(index, 0) :] if sets[other] & sets[name]]
+        if later and sets[name] <= set().union(*(sets[other] for other in later)):
+            yield (
+                f"{name.lstrip('/')} changes nothing: the later width wins, and {' and '.join(later)} sets all of its "
+                f"layers. Put it in the space after {later[-1]}, with one value if it is fixed."
+            )
 
 
 def conflicts(chip: Hardware, fixed: Collection[str], varied: Collection[str]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from workbench import __version__, evaluation
 from workbench.core import layer_bits
 from workbench.core.display import not_warning_of
-from workbench.core.errors import InputError, UnsupportedError
+from workbench.core.errors import InputError, UnsupportedError, WorkbenchWarning
 from workbench.core.options import MAPPINGS, Options, check_choice, check_positive
 from workbench.core.result import GENERATION_COLUMNS
 from workbench.search import designs
@@ -178,9 +179,13 @@ def _check_base(job: Job, base: Base) -> None:
     chip, moved, fixed = job.chips[base.name], [*base.space, *base.tied], job.options.layer_bits or {}
     widths = [f"{glob}:{field}" for glob, bits in fixed.items() for field in bits]
     designs.check_not_varied(chip, ["mapping"] * (job.options.mapping is not None) + widths, moved)
+    if base.widths:
+        layers = [name for model in job.models for name in evaluation.layer_names(model)]
+        for message in designs.overridden_widths(widths, base.widths, layers):
+            warnings.warn(message, WorkbenchWarning, stacklevel=4)
     some = {"mapping": MAPPINGS[0]} if "mapping" in moved else {}
     for load in job.loads:
-        check_runnable(chip, job.options_for(load, some | dict.fromkeys(filter(designs.is_width, moved), 1)))
+        check_runnable(chip, job.options_for(load, some | dict.fromkeys(base.widths, 1)))
         if job.options.data is not None:
             with not_warning_of(chip.caveats()):
                 job.evaluate(load.model, chip, replace(job.options, fidelity="estimate", layer_bits=None))

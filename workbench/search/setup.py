@@ -14,6 +14,7 @@ import numpy as np
 
 from workbench.core.errors import InputError
 from workbench.search.asking.formula import Formula
+from workbench.search.designs import is_width
 from workbench.search.goals import Goals
 from workbench.search.space import Point, Space
 from workbench.storage.keys import check_keys
@@ -45,6 +46,11 @@ class Base:
     def axes(self) -> Space:
         return Space.from_json(self.space)
 
+    @property
+    def widths(self) -> list[str]:
+        """The varied and tied widths of layers, in the order in which they are applied."""
+        return list(filter(is_width, (*self.space, *self.tied)))
+
     def differences(self, new: Base) -> Iterator[str]:
         hardware = list(_changes("hardware field", self.fields, new.fields))
         if hardware and self.name != new.name:
@@ -55,6 +61,8 @@ class Base:
         if not hardware and self.digest != new.digest:
             yield "the hardware differs from the folder's copy in a table, or in which fields follow others"
         yield from _changes("the space's", self.space, new.space)
+        if self.widths != new.widths and set(self.widths) == set(new.widths):
+            yield _change("the order of the widths, of which the later wins,", self.widths, new.widths)
         yield from _changes("the formula of", _canonical(self.tied), _canonical(new.tied))
         old_rules, new_rules = (sorted({Formula(text, "`where`").canonical for text in x.where}) for x in (self, new))
         if old_rules != new_rules:

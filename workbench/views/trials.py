@@ -37,6 +37,8 @@ class TrialTable:
         if column is None:
             return list(dict.fromkeys([*self.objectives, *self.usual]))[position]
         check_choice("column", column, self.table.columns)
+        if any(isinstance(value, str) for value in self.table[column]):
+            raise InputError(f"{column} is text, and this needs numbers. It can be a side of a heat map.")
         return column
 
     def hovers(self, rows: pd.DataFrame, columns: Sequence[str]) -> list[str]:
@@ -60,7 +62,8 @@ def gather(sweep: Study | pd.DataFrame) -> TrialTable:
     objectives = directions(rows)
     rows = rows.astype(dict.fromkeys(measured_columns(rows), float))
     ok = rows[~rows["trial"].isin(rows.loc[rows["status"] != "ok", "trial"])]
-    table = _per_trial(ok, knobs, _signed(rows))
+    tied = sweep._setup.tied if isinstance(sweep, Study) else ()
+    table = _per_trial(ok, [*knobs, *tied], _signed(rows))
     within_limits = ok.drop_duplicates("trial").get("within_limits", np.ones(len(table)))
     within_limits = np.asarray(within_limits, dtype=bool)
     if isinstance(sweep, Study):

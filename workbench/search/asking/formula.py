@@ -86,7 +86,9 @@ class Formula:
         """Refuse a name that is not among `kinds`, and arithmetic on text."""
         for name in self.names:
             if name not in kinds:
-                raise self.refusal(name, f"{name!r} is unknown.{suggestion(name, kinds)}")
+                is_word = any(name.lower() in map(str.lower, words or ()) for words in kinds.values())
+                hint = " As text, it needs quotes." if is_word else suggestion(name, kinds)
+                raise self.refusal(name, f"{name!r} is unknown.{hint}")
         self._is_text(self._tree, kinds)
 
     def check_number(self, kinds: Kinds) -> None:
