@@ -63,6 +63,7 @@ def test_two_kinds_share_one_front_and_each_model_has_its_rate(both, tmp_path):
     wb.sweep(both, list(KINDS), KINDS, out=tmp_path, trials=3, **options)
     study = wb.load_sweep(tmp_path).run(progress=False)
     assert list(study.results["hardware"][::2]) == [*KINDS, *KINDS] and study.size == 4
+    assert list(study.results["rate_samples_s"].fillna(0)) == [0, 30] * 4
     means = {}
     for trial in range(4):
         name, point = study.point(trial)["hardware"], study.point(trial)

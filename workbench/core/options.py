@@ -22,6 +22,7 @@ OPTIONAL = {
     "layer_bits": "widths for single layers",
     "rate_samples_s": "model of idle power",
 }
+_LEAST_RATE = 1e-9
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:
@@ -91,6 +92,8 @@ class Options:
             object.__setattr__(self, "layer_bits", checked(self.layer_bits) or None)
         if self.rate_samples_s is not None:
             check_positive("The rate, rate_samples_s,", self.rate_samples_s, "samples a second")
+            if self.rate_samples_s < _LEAST_RATE:
+                raise InputError(f"The rate, rate_samples_s, is at least {_LEAST_RATE:g}, about one in 30 years.")
 
     @property
     def wants_snr(self) -> bool:

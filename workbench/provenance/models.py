@@ -20,7 +20,8 @@ class Noted:
         forward = model.forward if isinstance(model, TrainingGraph) else model
         self.recipe = model._recipe if isinstance(model, TrainingGraph) else None
         self.is_onnx = not isinstance(forward, Decoder | Spec)
-        self._name, self._sizes = model.name, {"batch": model.batch, "dims": dict(forward.dims)}
+        self._name = model.name
+        self._sizes: dict[str, Any] = {"batch": model.batch, "dims": dict(forward.dims)}
         self._zoo, self._file = forward.source, forward._file
         # Weights beside a file may be gigabytes, and are read only when they are needed.
         is_outside = self.is_onnx and any(isinstance(x, ExternalWeight) for x in forward._unbound.weights.values())

@@ -193,7 +193,7 @@ def _check_base(job: Job, base: Base) -> None:
 
 def _job(setup: Setup, models: Sequence[Model], chips: Collection[Hardware], data: Any) -> Job:
     """`data` is arrays, not a path: workers may have no shared disk."""
-    goals, rates = setup.goals, setup.rate_samples_s
+    goals = setup.goals
     options = Options(setup.mode, setup.fidelity, setup.mapping, setup.seed, data=data)
     options = replace(
         options,
@@ -202,7 +202,7 @@ def _job(setup: Setup, models: Sequence[Model], chips: Collection[Hardware], dat
         layer_bits=setup.layer_bits or None,
     )
     loads = tuple(
-        Load(model, rates.get(name) if isinstance(rates, dict) else rates, globs)
+        Load(model, setup.rate_of(name).get("rate_samples_s"), globs)
         for model, name, globs in zip(models, goals.models, _matching_globs(setup, models), strict=True)
     )
     bases = {x.name: Rules(chip, x.space, x.tied, x.where) for x, chip in zip(setup.bases, chips, strict=True)}

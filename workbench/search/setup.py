@@ -108,6 +108,11 @@ class Setup:
         sizes = [base.axes.size or 0 for base in self.bases]
         return sum(sizes) if all(sizes) else None
 
+    def rate_of(self, model: str) -> dict[str, float | None]:
+        """As a column, which a sweep without rates lacks."""
+        rates = self.rate_samples_s
+        return {} if rates is None else {"rate_samples_s": rates.get(model) if isinstance(rates, dict) else rates}
+
     def base_of(self, point: Point) -> Base:
         return next((base for base in self.bases if base.name == point.get("hardware")), self.bases[0])
 

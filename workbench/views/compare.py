@@ -64,15 +64,14 @@ def comparison_table(entries: Entries, best: str = "latency_ms", *, per_model: b
                 entry.to_dict() | _rate(entry._rate_samples_s) | (entry._chip.settings() if entry._chip else {})
             )
             continue
+        check_choice(f"column of {name},", best, _columns({name: entry}))
         rows = (_best_of_each_model if per_model else _best_design)(entry, best)
         if rows.empty:
             chosen[name] = _without_front(entry)
         several = len(entry.models if isinstance(entry, Study) else entry["model"].unique()) > 1
         for row in rows.to_dict("records"):
             label = f"{name} ({row['model']})" if several else name
-            rates = entry.rate_samples_s if isinstance(entry, Study) else None
-            rate = _rate(rates.get(row["model"]) if isinstance(rates, dict) else rates)
-            chosen[f"{label}, trial {row['trial']}"] = row | rate
+            chosen[f"{label}, trial {row['trial']}"] = _rate(None) | row
     results = pd.DataFrame(list(chosen.values()), index=list(chosen), columns=list(COLUMNS))
     return pd.concat([results, _designs(chosen)], axis=1)
 

@@ -24,9 +24,9 @@ _MEASURED = COLUMNS[COLUMNS.index("status") :]
 def leading_columns(setup: Setup) -> list[str]:
     """What tells designs apart comes first, where a table that is cut short for the screen still shows it."""
     bounded = ["within_limits"] * bool(setup.limits or setup.floors)
-    goals = setup.goals
+    goals, rated = setup.goals, ["rate_samples_s"] * (setup.rate_samples_s is not None)
     asked = [*goals.columns, *goals.derived, *(name for name in goals.measured if name in ACCURACY_COLUMNS)]
-    return ["trial", *setup.varied, "model", *dict.fromkeys(asked), "status", *bounded, *setup.tied]
+    return ["trial", *setup.varied, "model", *dict.fromkeys(asked), "status", *bounded, *setup.tied, *rated]
 
 
 def own_columns(setup: Setup) -> list[str]:
@@ -42,7 +42,8 @@ def rows_of(setup: Setup, number: int, outcome: Outcome, fidelity: str) -> list[
     run = {"trial": number, "hardware": base.name, "mode": setup.mode, "fidelity": fidelity}
     if "within_limits" in start:
         run["within_limits"] = setup.goals.violation(outcome.rows) == 0
-    return [start | row | run | {"model": model["name"]} for model, row in zip(setup.models, outcome.rows, strict=True)]
+    own = [{"model": name} | setup.rate_of(name) for name in setup.goals.models]
+    return [start | row | run | model for model, row in zip(own, outcome.rows, strict=True)]
 
 
 def table(
