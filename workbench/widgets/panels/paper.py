@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import ipywidgets as widgets
 import plotly.graph_objects as go
@@ -35,7 +35,8 @@ class PaperFigures(widgets.Box):
 
     def _figures(self) -> dict[str, Callable[[], go.Figure]]:
         """Each is drawn when it is asked for, with the axes that its tab has."""
-        shown, makers = self._session.shown, {}
+        shown = self._session.shown
+        makers: dict[str, Mapping[str, Callable[[], go.Figure]]] = {}
         if shown and shown.result.status in ("ok", "mismatch"):
             plots = figures_for(WHY, shown.design.chip, shown)
             makers["Design"] = {

@@ -21,7 +21,7 @@ def parse_rate(text: str) -> float | None:
     if text.strip().lower() in ("", "none"):
         return None
     rate = as_number(text)
-    check_positive("The rate", rate if rate > 0 else text, "samples a second")
+    check_positive("The rate", rate if rate > 0 else text.strip(), "samples a second")
     return rate
 
 
