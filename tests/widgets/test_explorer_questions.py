@@ -1,5 +1,6 @@
 """Rates, widths, formulas and several chips, through the explorer's controls."""
 
+import html
 import json
 import threading
 
@@ -129,6 +130,10 @@ def test_a_question_is_asked_in_the_form(tmp_path, monkeypatch):
     press(explorer, "Start")
     alert = next(each for each in within(explorer) if "wb-alert" in each._dom_classes)
     assert f'<code class="wb-formula">  energy_pj * &lt;b&gt;latency\n  {" " * 12}^</code>' in alert.html
+    box(explorer, "Columns").value = f"edp = {'(1 < 2) * ' * 12}joules"
+    settled(explorer)
+    text, caret = html.unescape(alert.html.partition('"wb-formula">')[2].partition("</code>")[0]).splitlines()
+    assert text[caret.index("^") :] == "joules" and len(caret) < 60
     box(explorer, "Columns").value = "edp = energy_pj * latency_ms"
     assert not settled(explorer).alert
     press(explorer, "Start")

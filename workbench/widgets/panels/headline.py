@@ -3,6 +3,7 @@
 import re
 import threading
 import time
+from html import unescape
 from typing import Any
 
 import ipywidgets as widgets
@@ -25,6 +26,7 @@ _CHECKS = {
 }
 _FIRST_WORDS = "Evaluating…"
 _REST_S = 0.2
+_MOST_BEFORE_CARET = 48  # characters
 
 
 class Headline:
@@ -155,4 +157,11 @@ def _conditions_html(shown: Evaluated) -> str:
 
 def _alert_html(words: str) -> str:
     """A caret points at its place in a formula only in a monospaced font, and if the lines do not wrap."""
-    return re.sub(r"\n(  .*\n +\^)$\n?", r'<code class="wb-formula">\1</code>', escape(words), flags=re.MULTILINE)
+
+    def formula(match: re.Match[str]) -> str:
+        text, indent = unescape(match[1]), match[2]
+        if (cut := len(indent) - _MOST_BEFORE_CARET) > 0:  # or the caret would be out of sight
+            text, indent = f"…{text[cut + 1 :]}", indent[cut:]
+        return f'<code class="wb-formula">{escape(text)}\n{indent}^</code>'
+
+    return re.sub(r"\n(  .*)\n( +)\^$\n?", formula, escape(words), flags=re.MULTILINE)
