@@ -96,6 +96,7 @@ def test_the_tornado(table):
     assert drawn == approx(table.set_index("field")["area_mm2"][list(drawn)].to_dict())
     assert labels[0] == "technology_nm" and "shared_memory_bytes <b>(wasted)</b>" in labels
     assert wb.views.plot_sensitivity(table).layout.xaxis3.title.text.startswith("Area")
+    assert f"Not shown: {len(table) - len(labels)} field" in figure.layout.legend.title.text
     assert not wb.views.plot_sensitivity(table[:0]).data
     with pytest.raises(wb.InputError, match="the table that"):
         wb.views.plot_sensitivity(table[["field"]])

@@ -25,6 +25,7 @@ from workbench.core import units
         ("area_mm2", None, "–"),
         ("area_mm2", np.nan, "–"),
         ("cycles", pd.NA, "–"),
+        ("per_mm2", 625.0, "625"),
         ("pipelined", True, "True"),
     ],
 )

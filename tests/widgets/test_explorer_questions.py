@@ -3,6 +3,7 @@
 import html
 import json
 import threading
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -249,3 +250,33 @@ def test_files_for_a_paper_are_those_of_the_library(tmp_path, monkeypatch):
         "Workload",
         "Compare",
     }
+
+
+def test_chosen_objectives_outlast_a_change_of_chip(tmp_path):
+    asked = {"derived": {"edp": "energy_pj * latency_ms"}, "objectives": ["edp:min", "area_mm2"]}
+    wb.sweep("lenet", "isaac", {"core_count": [8]}, **asked, out=tmp_path / "a", progress=False)
+    explorer, panel = opened(tmp_path / "a")
+    session = explorer._session
+    session.change(session.design.with_hardware("edge-npu"))
+    settled(explorer)
+    assert panel._form.plan().settings["objectives"] == ["edp:min", "area_mm2:min"]
+
+
+def test_the_next_sweep_has_the_widths_typed_after_a_trial_was_loaded(tmp_path):
+    space = {"core_count": [32], "crossbar_count": [96], "crossbar_size": [128], "adc_bits": [8]}
+    widths = {"conv*": {"weight_bits": 4}}
+    wb.sweep(["lenet", "cifar10_cnn"], "isaac", space, layer_bits=widths, out=tmp_path / "a", progress=False)
+    explorer, panel = opened(tmp_path / "a")
+    panel._load("0 0")
+    session = settled(explorer)
+    session.change(replace(session.design, layer_bits={"conv*": {"weight_bits": 6}}))
+    press(explorer, "Table")
+    assert panel._form.plan().keywords()["layer_bits"] == {"conv*": {"weight_bits": 6}}
+    assert "Widths conv*:weight_bits=4." in panel._words.html
+    table = wb.views.summary.trials_html(explorer.study)
+    assert table.index("Latency") < table.index("Status") < table.index("Core count")  # since the knobs are many
+    press(explorer, "Pin")
+    session.compared = {"a": explorer.study}
+    assert list(session.comparison_table()["layer_bits"]) == [f"conv*:weight_bits={bits}" for bits in (6, 4, 4)]
+    session.pins = {}
+    assert list(session.comparison_table()["layer_bits"]) == ["conv*:weight_bits=4"] * 2

@@ -102,4 +102,4 @@ def scaled_reason(reason: str) -> str:
 def unit_suffix(column: str) -> str:
     """Nothing for a user's own column in a compound unit, such as `cost_per_mm2` or `edp_pj_ms`."""
     suffix = next((suffix for suffix in _SCALES if column.endswith(suffix)), "")
-    return "" if column.removesuffix(suffix).endswith(("_per", "_pj", "_ms", "_mw", "_mm2", "_s")) else suffix
+    return "" if f"_{column.removesuffix(suffix)}".endswith(("_per", "_pj", "_ms", "_mw", "_mm2", "_s")) else suffix

@@ -16,6 +16,7 @@ _SHORT_LABELS |= {"token_ms": "Time / token", "tokens_s": "Tokens/s", "token_ene
 _VERDICTS = {"infeasible": "Does not fit", "unsupported": "Not supported", "mismatch": "Mismatch", "error": "Failed"}
 _PARTICIPLES = {"simulate": "simulated", "verify": "verified"}
 _MOST_ROWS = 200
+_MOST_KNOBS_IN_FRONT = 3  # more would push the objectives out of sight, so they follow them
 
 
 def kind_of(result: Result | None) -> str | None:
@@ -78,6 +79,8 @@ def trials_html(study: Study, selected: str | None = None, arrangement: Arrangem
             beside = {f"{fidelity}_{name}": f"{labels[name]}, {word}" for fidelity, word in _PARTICIPLES.items()}
             labels |= {column: words for column, words in beside.items() if column in results}
     labels["status"] = "Status"
+    if len(knobs := [*study._setup.varied, *study._setup.tied]) > _MOST_KNOBS_IN_FRONT:
+        labels = dict(sorted(labels.items(), key=lambda item: item[0] in knobs and item[0] != "hardware"))
     ranked = ranked.assign(style=ranked["status"].where(~ranked["on_front"], "front"))
     ranked["status"] = [_status_words(row) for row in ranked.filter(regex="style|status|within").to_dict("records")]
     listed = arrangement.applied(ranked, labels) if arrangement else ranked

@@ -63,8 +63,7 @@ def restyle(traces: list[Part], layout: Part) -> dict[str, str]:
             note |= {"y": 1, "yanchor": "bottom"}
     for name, axis in layout.items():
         if re.fullmatch(r"[xy]axis\d*", name) and "text" in axis.get("title", {}):
-            words = re.sub("</?sub>", "", axis["title"]["text"])  # small print would be too small
-            axis["title"]["text"] = words.replace("coloured", "shaded")
+            axis["title"]["text"] = axis["title"]["text"].replace("coloured", "shaded")
     return {_grey(lightness): strokes for lightness, strokes in _FILLS if strokes}
 
 

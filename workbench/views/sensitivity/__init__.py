@@ -44,14 +44,14 @@ def plot_sensitivity(table: pd.DataFrame, column: str | None = None) -> go.Figur
         traces.append(style.legend_entry("No result", style.CROSS | {"size": 6}))
     labels = [style.text(row.field) + " <b>(wasted)</b>" * bool(row.wasted) for row in rows.itertuples()]
     rest = f"Not shown: {units.counted(len(table) - len(rows), 'field')} with less effect"
+    # As the legend's title it has a line of its own, however narrow the figure is.
+    note = {"title": {"text": rest, "side": "top", "font": {"size": 11}}} if len(rows) < len(table) else {}
     return style.figure(
         traces,
         barmode="overlay",
         showlegend=True,
-        legend=style.LEGEND_ON_TOP,
+        legend=style.LEGEND_ON_TOP | note,
         yaxis=style.row_axis(len(rows), list(range(len(rows))), labels, 11),
-        annotations=[style.note(rest, 1, 1, xanchor="right", yanchor="bottom", font={"size": 11})]
-        * (len(rows) < len(table)),
         **layout,
     )
 

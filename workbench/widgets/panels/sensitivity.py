@@ -91,7 +91,7 @@ class SensitivityView:
         most = swings(table, main_columns(table)).nlargest(_MOST_ROWS).index
         figure = views.plot_sensitivity(table.loc[most])
         if drawn := len(figure.layout.yaxis.ticktext or ()):
-            figure.layout.annotations = []  # which count only the fields that the figure was given
+            figure.layout.legend.title = None  # which counts only the fields that the figure was given
         self._plot.show(figure)
         title = (
             f"Of {units.counted(len(table), 'field')}, the {drawn} with most effect. Wasted: {table['wasted'].sum()}."

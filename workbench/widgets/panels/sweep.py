@@ -26,6 +26,7 @@ from workbench.widgets.panels.sweep_plan import SweepPlan, data_of
 from workbench.widgets.state.design import Design
 from workbench.widgets.state.session import REFUSED, Session
 from workbench.widgets.state.stored import stored_sweeps, sweep_name
+from workbench.widgets.state.typed import widths_text
 from workbench.widgets.state.wording import measured_columns, shared_kind
 
 _VIEWS = ("Front", "Parallel", "Importance", "Heat map", "Table")
@@ -126,6 +127,8 @@ class SweepPanel(parts.Panel):
     def _words_html(self, study: Study, view: str) -> str:
         """What was asked, and how sure the front is. That waits for the last trial, and for a click if it is slow."""
         words, offer = requirements(study), ""
+        if study.layer_bits:  # which the design on show may no longer have
+            words += f" Widths {widths_text(study.layer_bits)}."
         if self._weighing:
             words += " Working out how sure the front is…"
         elif not self._running and study._front_trials(study._outcomes()):

@@ -73,6 +73,7 @@ class SweepForm(widgets.Box):
         super().__init__([*lists, self.trials, *self._folds, *settings])
         self.add_class("wb-column")
         self._fitted_to: tuple[object, bool, bool] | None = None
+        self._usual_aims: dict[str, str] = {}  # objectives follow the chip until the user chooses others
         session.observe(self._fit, ["design", "loaded"])
         self._fit()
 
@@ -128,7 +129,7 @@ class SweepForm(widgets.Box):
             self._name.value = str(study.out) if name.startswith(".") else name
             self._derived.value = "\n".join(f"{column} = {formula}" for column, formula in study.derived.items())
             self._where.value = "\n".join(study.where)
-            self._widths.value = typed.widths_text(study.layer_bits) if len(study.models) > 1 else ""
+            self._widths.value = _widths_beyond(study, self._session.design)
             self._data.value = data_of(study) or ""
         self._data_model = self._session.design.model_source if data_of(study) else None
         self._objectives.reset(self._columns(), {name: way[:3] for name, way in study.directions.items()})
@@ -150,8 +151,7 @@ class SweepForm(widgets.Box):
             if self.chips.present.design is design:
                 self._fitted_to = self._fitting(design)
             self._data_model = self._data_model and design.model_source
-            if len(study.models) > 1 and not self._widths.value:  # the design has only its own model's widths
-                self._widths.value = typed.widths_text(study.layer_bits)
+            self._widths.value = self._widths.value or _widths_beyond(study, design)
 
     def trade_models(self, old: Design, name: str, new: Design) -> None:
         """One of the more models becomes the design's own, so the one called `name` takes its place."""
@@ -204,9 +204,12 @@ class SweepForm(widgets.Box):
         if self._fitted_to is None or self._fitted_to[0] != fitting[0]:
             with self._inputs:
                 parts.set_options(self._fidelity, evaluation.backend(design.chip).FIDELITIES, "estimate")
+        columns, aims = self._columns(), self._objectives.entries
+        is_chosen = aims != self._usual_aims and self._fitted_to is not None and self._fitted_to[2] == fitting[2]
         usual = default_objectives(design.chip, "generation" if fitting[2] else None)
-        columns = self._columns()
-        self._objectives.reset(columns, {name: OBJECTIVES[name][:3] for name in usual})
+        self._usual_aims = {name: OBJECTIVES[name][:3] for name in usual}
+        chosen = {name: way for name, way in aims.items() if is_chosen and name in columns}
+        self._objectives.reset(columns, chosen or self._usual_aims)
         kept = {key: text for key, text in self._bounds.entries.items() if _column(key) in columns}
         self._bounds.reset(self._bound_labels(), kept)
         self._fitted_to = fitting
@@ -266,6 +269,11 @@ class SweepForm(widgets.Box):
 def _formulas(title: str, example: str, purpose: str) -> widgets.Textarea:
     box = widgets.Textarea(description=title, placeholder=example, tooltip=f"{purpose}, one to a line", rows=2)
     return box.add_class("wb-formulas")
+
+
+def _widths_beyond(study: Study, design: Design) -> str:
+    """The sweep's widths if some are for other models. Else the box stays empty, or it would override the design's."""
+    return typed.widths_text(study.layer_bits) if study.layer_bits.keys() - design.layer_bits.keys() else ""
 
 
 def _column(key: str) -> str:

@@ -18,6 +18,7 @@ from workbench.views.arrangement import Arrangement
 from workbench.widgets.state.background import Chore, Latest
 from workbench.widgets.state.design import Design, Evaluated
 from workbench.widgets.state.messages import Messages
+from workbench.widgets.state.typed import widths_text
 from workbench.widgets.state.wording import error_words, for_the_page
 
 # The causes of messages that the next design does away with.
@@ -143,7 +144,7 @@ class Session(traitlets.HasTraits):
         return self.arrangement.applied(table, {name: name for name in table}).drop(columns="name")
 
     def _with_sizes(self, table: pd.DataFrame) -> pd.DataFrame:
-        """A result does not hold its batch, dimensions, rate or widths. They share a column with sweeps' own."""
+        """A row does not hold its batch, dimensions or fixed widths. They share a column with sweeps' own."""
         sizes = {name: pinned.design.conditions for name, pinned in self.pins.items()}
         setups = [study._setup for study in self.compared.values()]
         varied = {name for setup in setups for base in setup.bases for name in base.space if name not in base.fields}
@@ -152,6 +153,10 @@ class Session(traitlets.HasTraits):
                 swept = table.get(size, {})
                 values = [sizes[name].get(size) if name in sizes else swept.get(name) for name in table.index]
                 table[size] = pd.Series(values, table.index, dtype=object)
+        for name, study in self.compared.items():
+            if study.layer_bits:
+                labels = tuple(f"{name}{model}, trial " for model in ("", *(f" ({x})" for x in study.models)))
+                table.loc[table.index.str.startswith(labels), "layer_bits"] = widths_text(study.layer_bits)
         return table
 
     def _estimate(self) -> None:
