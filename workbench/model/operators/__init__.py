@@ -3,7 +3,7 @@
 from workbench.model.operators import (  # noqa: F401
     arithmetic,
     attention,
-    fused_attention,
+    fused,
     movement,
     normalization,
     products,

@@ -1,0 +1,3 @@
+"""The operators that onnxruntime's optimisers write in place of several standard ones."""
+
+from workbench.model.operators.fused import attention  # noqa: F401
