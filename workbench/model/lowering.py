@@ -20,6 +20,7 @@ from workbench.ir.sizes import sample
 from workbench.ir.types import Batch, Role
 from workbench.model.dimensions import Dimensions
 from workbench.model.operators import OPERATORS
+from workbench.model.operators.own.advice import advice
 from workbench.model.operators.table import FLOAT_TYPES, INTEGER_RANGES, Node, element_of, operator_name, real_values
 from workbench.model.source import Source, names_used, unused_name
 from workbench.model.weights import AbsentWeight, StoredWeight, Weight
@@ -45,6 +46,7 @@ class Lowering:
         self.nodes: list[Layer] = []
         self.layers: list[Layer] = []
         self.refusals: list[str] = []
+        self._walked: onnx.GraphProto | None = None  # The outermost.
         self._made_up: set[str] = set()  # Constants that come from weights that the file leaves out.
         self._name_counts: dict[str, int] = {}
         self._names: set[str] = set()
@@ -80,7 +82,7 @@ class Lowering:
             self._made_up.add(name)
 
     def add_graph(self, graph: onnx.GraphProto) -> None:
-        wanted = names_used(graph.node, graph)
+        wanted, self._walked = names_used(graph.node, graph), self._walked or graph
         for node in graph.node:
             self.add_node(node, wanted)
 
@@ -110,7 +112,9 @@ class Lowering:
     def check_supported(self) -> None:
         if self.refusals:
             count = f"{len(self.refusals)} nodes are" if len(self.refusals) > 1 else "1 node is"
-            raise UnsupportedError(f"{count} not supported: {'; '.join(self.refusals)}")
+            raise UnsupportedError(
+                f"{count} not supported: {'; '.join(self.refusals)}{advice(self._walked, self.tensors)}"
+            )
 
     def spelt(self, output_names: Iterable[str]) -> Graph:
         """The graph as the model spells it, before any pass."""
