@@ -229,7 +229,7 @@ def test_a_sweeps_setup_as_an_editor_saves_it(tmp_path):
     for text, message in (
         (with_key(document, ("space", "core_count"), ["core_count"] * 2), "'core_count' is given twice"),
         (with_key(document, ("limits",), ["limts"]), "'limts'. Did you mean 'limits'"),
-        (spelt({"format_version": 3}), "is 3, and this release reads up to 2. Upgrade"),
+        (spelt({"format_version": 4}), "is 4, and this release reads up to 3. Upgrade"),
     ):
         file.write_text(text)
         with pytest.raises(wb.InputError, match=message):

@@ -21,6 +21,8 @@ ROOT = Path(__file__).parents[1]
 CONSTANTS = {
     "ONNX file": "model.source:MAX_FILE_BYTES",
     "TensorFlow graph": "model.importers.tensorflow:MAX_FILE_BYTES",
+    "SCALE-Sim topology": "model.importers.scalesim:MAX_FILE_BYTES",
+    "Layers in a topology": "model.importers.scalesim:MAX_LAYERS",
     "Hardware YAML": "storage.documents:MAX_YAML_BYTES",
     "JSON other than instructions": "storage.documents:MAX_JSON_BYTES",
     "Values in such a file": "storage.documents:MAX_VALUES",
@@ -58,6 +60,9 @@ CONSTANTS = {
     "Rows: trials times models": "search.study:MAX_ROWS",
     "Listed values of one name in the search space": "search.space:MAX_CHOICES",
     "Points of a space in which `where` rules out nearly all": "search.samplers.base:MAX_SCANNED",
+    "Characters of a formula": "search.asking.formula:MAX_LENGTH",
+    "Levels of nesting in a formula": "search.asking.formula:MAX_DEPTH",
+    "Draws of `robustness`": "search.reading.robustness:MAX_DRAWS",
     "`jobs`": "search.workers:MAX_JOBS",
 }
 # These refuse no input, or are the range of a field or an operand.

@@ -9,6 +9,7 @@ _PUBLIC = {
     "load_model": "model",
     "Model": "model",
     "Builder": "model",
+    "operator": "model.operators.own.rules",
     "analyze": "analysis",
     "Analysis": "analysis",
     "load_hardware": "hardware",

@@ -1,5 +1,6 @@
 """Compile, run, compare and time many models, each on its own so that one failure does not stop the rest."""
 
+import functools
 import math
 import numbers
 import os
@@ -60,6 +61,7 @@ def validate(
     mapping: str | None = None,
     progress: bool = True,
     weight_inputs: str | Iterable[str] | None = None,
+    outputs: str | Iterable[str] | None = None,
 ) -> pd.DataFrame:
     """One row for each model and mode: `source`, `passed`, the result columns, and the time of each compiler pass.
 
@@ -78,6 +80,7 @@ def validate(
         mapping: what the compiler aims for.
         progress: show a progress bar on standard error.
         weight_inputs: the inputs of every model that are really weights, as for `load_model`.
+        outputs: the tensors at which to cut those models that have them.
     """
     chip = as_crossbar(hardware, "programs to validate")
     modes = list(dict.fromkeys(checked_names("modes", modes)))
@@ -93,6 +96,8 @@ def validate(
     settings = _Settings(chip, atol, rtol, None if pimsim is None else find_pimsim(pimsim), timeout_s)
     sources = _find_models(models if isinstance(models, list | tuple) else [models])
 
+    ends = checked_names("outputs", outputs)
+    load = functools.partial(load_one_of_many, dims=dims, batch=batch, weight_inputs=weight_inputs, outputs=ends)
     rows, bound = [], set()
     with progress_bar(total=len(sources) * len(runs), disable=not progress, unit="run", leave=False) as bar:
         for source in sources:
@@ -102,7 +107,7 @@ def validate(
                 row = dict.fromkeys(COLUMNS) | {"model": label, "hardware": chip.name, "mode": options.mode}
                 bar.set_description(f"{Path(label).name!r} ({options.mode})")
                 try:
-                    model = model or load_one_of_many(source, dims=dims, batch=batch, weight_inputs=weight_inputs)
+                    model = model or load(source)
                     row["model"] = model.name
                     bound |= set(model.dims)
                     _fill(row, model, options, settings)

@@ -76,7 +76,7 @@ def test_the_default_finds_a_front_at_the_edge_of_what_fits_from_3_percent():
 @pytest.mark.parametrize(("objectives", "lag"), [(1, 1), (3, 8), (6, 1)])
 def test_a_huge_space_resumes_alike_with_a_bounded_memory(monkeypatch, objectives, lag):
     monkeypatch.setattr(history, "MEMORY", 24)
-    monkeypatch.setattr(history, "MAX_FRONT", 12)
+    monkeypatch.setattr(history, "KEPT_FRONT", 12)
     monkeypatch.setattr(bayes, "RENEW_EVERY", 16)
     sizes, fit = [], Process.fit
     monkeypatch.setattr(Process, "fit", lambda self, *data: (sizes.append(len(data[0])), fit(self, *data)))

@@ -240,7 +240,7 @@ def test_exports_round_trip(quick, tmp_path):
     assert set(stored["trial"][stored["on_front"]]) == set(study.front["trial"])
     read = pd.read_csv(tmp_path / "table.csv")
     pd.testing.assert_frame_equal(read[OBJECTIVES], study.results[OBJECTIVES], rtol=1e-14)
-    with pytest.raises(wb.InputError, match=r"\.csv or \.parquet"):
+    with pytest.raises(wb.InputError, match=r"\.csv, \.parquet"):
         study.export(tmp_path / "table.xlsx")
     with pytest.raises(wb.InputError, match=r"table\.csv is not a folder"):
         study.export(tmp_path / "table.csv" / "table.csv")

@@ -35,6 +35,7 @@ def analyze(
     loss: str | None = None,
     optimizer: str | None = None,
     weight_inputs: str | Iterable[str] | None = None,
+    outputs: str | Iterable[str] | None = None,
 ) -> Analysis:
     """Count the parameters, operations, bytes and memory of one batch.
 
@@ -44,7 +45,7 @@ def analyze(
             prefill and all the steps after it.
         free: dimensions to leave as symbols, such as "batch", "seq", "image", "width", "hidden" or "vocab". A file's
             symbolic dimensions other than the batch are free unless `dims` binds them.
-        dims: sizes by name, as for `load_model`; likewise `batch` and `weight_inputs`.
+        dims: sizes by name, as for `load_model`; likewise `batch`, `weight_inputs` and `outputs`.
         loss: in training, "cross_entropy", the default, "mse", or "output" for a model that computes its own.
         optimizer: in training, "momentum", "sgd" or "adam". The default is momentum, but SGD for the zoo's
             `word2vec`, `word_lm` and `speech_attention`.
@@ -60,10 +61,11 @@ def analyze(
     mode = _mode(mode or "inference")
     if mode != "training" and (loss or optimizer):
         raise InputError("A loss and an optimizer apply only to mode training.")
-    if isinstance(model, Model) or is_described(model):
-        model, unbound = load_model(model, dims=dims, batch=batch, weight_inputs=weight_inputs), list[str]()
+    if isinstance(model, Model) or is_described(model) or (outputs is not None and model in zoo.names()):
+        model = load_model(model, dims=dims, batch=batch, weight_inputs=weight_inputs, outputs=outputs)
+        unbound = list[str]()
     else:
-        model, unbound = freeing.bound(*read(model, None, weight_inputs), dims, batch)
+        model, unbound = freeing.bound(*read(model, None, weight_inputs, outputs), dims, batch)
     if isinstance(model, Decoder) and mode != "training":
         return _of_decoder(model, free)
     if mode == "generation":

@@ -20,6 +20,7 @@ def analyze(
     dims: a.Dim = None,
     batch: a.Batch = None,
     weight_inputs: a.WeightInputs = None,
+    output_at: a.OutputAt = None,
     free: Annotated[list[str] | None, Option(metavar="NAME", help="Give formulas in this dimension. Repeats.")] = None,
     loss: Annotated[str | None, Option(metavar="NAME", help="cross_entropy (the default), mse or output.")] = None,
     optimizer: Annotated[str | None, Option(metavar="NAME", help="momentum, sgd or adam.")] = None,
@@ -43,6 +44,7 @@ def analyze(
                 loss=loss,
                 optimizer=optimizer,
                 weight_inputs=a.weight_names(weight_inputs),
+                outputs=output_at,
             )
     except UnsupportedError as error:
         if not as_json:

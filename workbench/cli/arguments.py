@@ -22,6 +22,9 @@ Batch = Annotated[int | None, Option(metavar="N", min=1, help="Samples in a batc
 WeightInputs = Annotated[
     str | None, Option(metavar="A,B|none", help="The ONNX graph's inputs that are really weights. Takes wildcards.")
 ]
+OutputAt = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Cut the graph at this tensor or layer, and drop the rest. Repeats.")
+]
 Mode = Annotated[
     str | None,
     Option(
@@ -91,23 +94,25 @@ def chip_from(source: str, changes: list[str] | None) -> Hardware:
     return load_hardware(source, **pairs("--set", changes))
 
 
-def model_from(source: str, dims: list[str] | None, batch: int | None, weight_inputs: str | None) -> Model:
+def model_from(
+    source: str, dims: list[str] | None, batch: int | None, weight_inputs: str | None, outputs: list[str] | None
+) -> Model:
     sizes = dimensions(dims)
     from workbench.model import load_model
 
-    return load_model(source, dims=sizes, batch=batch, weight_inputs=weight_names(weight_inputs))
+    return load_model(source, dims=sizes, batch=batch, weight_inputs=weight_names(weight_inputs), outputs=outputs)
 
 
 def models_from(
-    sources: list[str], dims: list[str] | None, batch: int | None, weight_inputs: str | None
+    sources: list[str], dims: list[str] | None, batch: int | None, weight_inputs: str | None, outputs: list[str] | None
 ) -> list[Model]:
     """Each `--dim` binds the models that have it, and at least one must."""
     if len(sources) == 1:
-        return [model_from(sources[0], dims, batch, weight_inputs)]
+        return [model_from(sources[0], dims, batch, weight_inputs, outputs)]
     sizes = dimensions(dims) or {}
     from workbench.model.loading import load_several
 
-    models = load_several(sources, dims=sizes, batch=batch, weight_inputs=weight_names(weight_inputs))
+    models = load_several(sources, dims=sizes, batch=batch, weight_inputs=weight_names(weight_inputs), outputs=outputs)
     for name, size in sizes.items():
         # The batch has any name in a file, and is not among `dims`.
         if not any(name in model.dims or size == model.batch for model in models):

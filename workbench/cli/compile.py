@@ -23,6 +23,7 @@ def compile(
     dims: a.Dim = None,
     batch: a.Batch = None,
     weight_inputs: a.WeightInputs = None,
+    output_at: a.OutputAt = None,
     mode: a.Mode = None,
     mapping: a.Mapping = None,
     layer_bits: a.LayerBits = None,
@@ -40,7 +41,7 @@ def compile(
     options: dict[str, Any] = {"mapping": mapping, "layer_bits": a.layer_widths(layer_bits)}
     with only_ours_on_stdout():
         chip = evaluation.as_crossbar(a.chip_from(hw, changes))
-        network = a.model_from(model, dims, batch, weight_inputs)
+        network = a.model_from(model, dims, batch, weight_inputs, output_at)
         values = evaluation.evaluate(network, chip, mode=mode, **options).to_dict()
         if dump:
             with suppress(InfeasibleError, UnsupportedError):  # the stage is not reached, and `values` say why

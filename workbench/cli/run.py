@@ -25,6 +25,7 @@ def run(
     dims: a.Dim = None,
     batch: a.Batch = None,
     weight_inputs: a.WeightInputs = None,
+    output_at: a.OutputAt = None,
     mode: a.Mode = None,
     fidelity: a.Fidelity = "estimate",
     mapping: a.Mapping = None,
@@ -59,7 +60,7 @@ def run(
         if simdit_csv and chip.kind != "systolic":
             raise InputError(f"Only a systolic chip has SimDIT's columns, and {chip.name} is of kind {chip.kind!r}.")
         result = evaluation.evaluate(
-            a.model_from(model, dims, batch, weight_inputs),
+            a.model_from(model, dims, batch, weight_inputs, output_at),
             chip,
             mode=mode,
             fidelity=fidelity,

@@ -26,6 +26,7 @@ def sensitivity(
     dims: a.Dim = None,
     batch: a.Batch = None,
     weight_inputs: a.WeightInputs = None,
+    output_at: a.OutputAt = None,
     mode: a.Mode = None,
     fidelity: a.Fidelity = "estimate",
     mapping: a.Mapping = None,
@@ -40,7 +41,7 @@ def sensitivity(
     from workbench.influence import findings, ratios
 
     with only_ours_on_stdout():
-        chip, loaded = a.chip_from(hw, changes), a.model_from(model, dims, batch, weight_inputs)
+        chip, loaded = a.chip_from(hw, changes), a.model_from(model, dims, batch, weight_inputs, output_at)
     mode = evaluation.default_mode(chip, loaded) if mode is None else mode
     heading = {"model": loaded.name, "hardware": chip.name, "mode": mode, "fidelity": fidelity}
     options: dict[str, Any] = {"mapping": mapping, "seed": seed, "strategy": strategy, "rate_samples_s": rate}

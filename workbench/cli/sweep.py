@@ -41,6 +41,7 @@ def sweep(
     dims: a.Dim = None,
     batch: a.Batch = None,
     weight_inputs: a.WeightInputs = None,
+    output_at: a.OutputAt = None,
     mode: a.Mode = None,
     fidelity: a.Fidelity = "estimate",
     mapping: a.Mapping = None,
@@ -68,7 +69,7 @@ def sweep(
 
     def load(more: dict[str, int]) -> list[Any]:
         return a.models_from(
-            models, [*(dims or []), *(f"{x}={size}" for x, size in more.items())], batch, weight_inputs
+            models, [*(dims or []), *(f"{x}={size}" for x, size in more.items())], batch, weight_inputs, output_at
         )
 
     with only_ours_on_stdout():

@@ -33,6 +33,7 @@ def validate(
     dims: a.Dim = None,
     batch: a.Batch = None,
     weight_inputs: a.WeightInputs = None,
+    output_at: a.OutputAt = None,
     mode: Annotated[str, Option("--mode", metavar="MODE", help="latency, throughput or both.")] = "both",
     mapping: a.Mapping = None,
     atol: Annotated[float, Option(metavar="X", help="Absolute tolerance, added to the relative one.")] = 0.0,
@@ -60,6 +61,7 @@ def validate(
             batch=batch,
             mapping=mapping,
             weight_inputs=a.weight_names(weight_inputs),
+            outputs=output_at,
         )
     failed = table[table["status"] != "ok"]
     if as_json:

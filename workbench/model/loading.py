@@ -15,13 +15,17 @@ from workbench.model.arguments import checked_dims, checked_names
 from workbench.model.decoders.decoder import DEFAULT_DIMS, Decoder
 from workbench.model.decoders.reading import CONFIG, design_of, read_decoder
 from workbench.model.dimensions import Dimensions
+from workbench.model.importers.editing import cut, tensors_named, with_own_operators
 from workbench.model.importers.onnx_file import read_file, read_proto
+from workbench.model.importers.scalesim import read_topology
 from workbench.model.importers.simdit import Spec, read_spec
-from workbench.model.model import Model
-from workbench.model.resizing import options
+from workbench.model.model import Model, TrainingGraph
+from workbench.model.resizing import options, resized
 from workbench.model.source import Source
 from workbench.storage.documents import read_json
 from workbench.storage.files import user_path
+
+Names = str | Iterable[str] | None
 
 
 def load_model(
@@ -30,31 +34,67 @@ def load_model(
     dims: Mapping[str, int] | None = None,
     batch: int | None = None,
     example_inputs: Any = None,
-    weight_inputs: str | Iterable[str] | None = None,
+    weight_inputs: Names = None,
+    outputs: Names = None,
 ) -> Model:
-    """Load a zoo name, an ONNX or TensorFlow `.meta` file, or an ONNX, PyTorch or Keras model in memory.
+    """Load a zoo name, a model's file, or an ONNX, PyTorch or Keras model in memory.
 
+    A file is ONNX, TFLite, a TensorFlow `.meta` or a SCALE-Sim topology in `.csv`.
     `dims` binds symbolic dimensions by name and `batch` sets the batch size, which is otherwise the file's or 1.
     A PyTorch module needs `example_inputs`: a tensor, a tuple of them, or a dict of keyword arguments.
     A JSON file with a `model_type`, or a folder with a `config.json`, is a Hugging Face decoder, whose `dims` are
     `prompt_tokens` and `output_tokens`. Any other `.json` or `.json.gz` is a SimDIT spec, for systolic hardware only.
     `weight_inputs` names the inputs of an ONNX graph that are really weights, with wildcards. By default they are
     inferred, and `[]` says that there are none.
+    `outputs` cuts the graph at these tensors or layers, and leaves out all that they do not need.
     """
-    declared = None if weight_inputs is None else checked_names("weight_inputs", weight_inputs)
-    model = _loaded(source, checked_dims(dims), batch, example_inputs, declared)
-    return _noting_file(model, source, declared)
+    choices = _choices(weight_inputs, outputs)
+    if "outputs" in choices:
+        model = _cut(source, checked_dims(dims), batch, example_inputs, **choices)
+    else:
+        model = _loaded(source, checked_dims(dims), batch, example_inputs, choices.get("weight_inputs"))
+    return _noting_file(model, source, choices)
 
 
-def _noting_file(model: Model, source: Any, weight_inputs: str | Iterable[str] | None) -> Model:
+def _choices(weight_inputs: Names, outputs: Names) -> dict[str, list[str]]:
+    given = {"weight_inputs": weight_inputs, "outputs": outputs}
+    return {name: checked_names(name, names) for name, names in given.items() if names is not None}
+
+
+def _noting_file(model: Model, source: Any, choices: Mapping[str, list[str]]) -> Model:
     """So that a result can say how to load it again."""
-    declared = None if weight_inputs is None else checked_names("weight_inputs", weight_inputs)
     if isinstance(source, Model):
-        return model._read_from(source._file)
+        named = source._file or (source._zoo_name and "outputs" in choices and {"source": source._zoo_name})
+        return model._read_from({**named, **choices} if named else None)
     if not isinstance(source, str | os.PathLike) or model.source:
         return model
-    file: dict[str, Any] = {"source": str(user_path(source).absolute())}
-    return model._read_from(file if declared is None else file | {"weight_inputs": declared})
+    if not (is_described(source) or isinstance(model, Decoder)) and model._unbound.has_own_operators:
+        return model  # No command knows them.
+    path = source if source in zoo.names() else str(user_path(source).absolute())
+    return model._read_from({"source": path, **choices})
+
+
+def _cut(
+    source: Any,
+    dims: Mapping[str, int],
+    batch: int | None,
+    example_inputs: Any,
+    outputs: list[str],
+    weight_inputs: list[str] | None = None,
+) -> Model:
+    if isinstance(source, Decoder | Spec | TrainingGraph) or is_described(source):
+        raise InputError("outputs cuts a network's graph, and not a decoder, a SimDIT spec or a training step.")
+    if isinstance(source, Model) and weight_inputs is None:
+        whole, name, kept = source._unbound, source.name, source.dims
+        is_given = {"batch", *Dimensions(whole).batch_names} & set(dims)
+        batch = source.batch if batch is None and not is_given else batch
+    else:
+        (whole, name), kept = read(source, example_inputs, weight_inputs), {}
+    # A zoo model is built at its sizes first. A size that only the rest had is passed over.
+    whole = resized(whole, {**kept, **dims}) if whole.zoo_name else whole
+    part = cut(whole, outputs)
+    gone = {*Dimensions(whole).names, *options(whole)} - {*Dimensions(part).names, *part.sizes, *options(part)}
+    return Model(part, name, {key: size for key, size in {**kept, **dims}.items() if key not in gone}, batch)
 
 
 def _loaded(
@@ -82,14 +122,17 @@ def load_several(
     *,
     dims: Mapping[str, int] | None = None,
     batch: int | None = None,
-    weight_inputs: str | Iterable[str] | None = None,
+    weight_inputs: Names = None,
+    outputs: Names = None,
 ) -> list[Model]:
     """`load_one_of_many` for each. Beside a file, a zoo model passes over `weight_inputs`."""
     declaring = [source for source in sources if source not in zoo.names()] or sources
-    return [
-        load_one_of_many(source, dims=dims, batch=batch, weight_inputs=weight_inputs if source in declaring else None)
-        for source in sources
-    ]
+    shared: dict[str, Any] = {"dims": dims, "batch": batch, "outputs": outputs}
+    models = [load_one_of_many(x, weight_inputs=weight_inputs if x in declaring else None, **shared) for x in sources]
+    for name in checked_names("outputs", outputs):
+        if not any(name in (model._file or {}).get("outputs", ()) for model in models):
+            raise InputError(f"None of the models has a tensor or a layer {name!r}.")
+    return models
 
 
 def load_one_of_many(
@@ -97,22 +140,25 @@ def load_one_of_many(
     *,
     dims: Mapping[str, int] | None = None,
     batch: int | None = None,
-    weight_inputs: str | Iterable[str] | None = None,
+    weight_inputs: Names = None,
+    outputs: Names = None,
 ) -> Model:
-    """`load_model` for when `dims` is shared by several models: a name that this one lacks is passed over."""
+    """`load_model` with `dims` and `outputs` that several models share: a name that this one lacks is passed over."""
     if weight_inputs is None and (isinstance(source, Decoder) or is_described(source)):
         own = {key: size for key, size in checked_dims(dims).items() if key in ("batch", *DEFAULT_DIMS)}
         if isinstance(source, Decoder):
             return load_model(source, dims=own, batch=batch)
         model = _described(source, own, batch)
-        return _noting_file(model if isinstance(model, Decoder) else load_model(model, batch=batch), source, None)
+        return _noting_file(model if isinstance(model, Decoder) else load_model(model, batch=batch), source, {})
     is_loaded = weight_inputs is None and isinstance(source, Model)
     graph, name = (source._unbound, source.name) if is_loaded else read(source, None, weight_inputs)
     names = {"batch", *Dimensions(graph).names, *options(graph)}
     own = {key: size for key, size in checked_dims(dims).items() if key in names}
-    if is_loaded:
-        return load_model(source, dims=own, batch=batch)
-    return _noting_file(Model(graph, name, own, batch), source, weight_inputs)
+    ends = [each for each in checked_names("outputs", outputs) if tensors_named(graph, each)] or None
+    if is_loaded or ends:
+        declared = None if is_loaded else weight_inputs
+        return load_model(source, dims=own, batch=batch, weight_inputs=declared, outputs=ends)
+    return _noting_file(Model(graph, name, own, batch), source, _choices(weight_inputs, None))
 
 
 def is_described(source: Any) -> bool:
@@ -148,7 +194,13 @@ def _zoo_name(source: Any) -> str:
     return re.sub("[-.]", "_", source.strip().lower()) if isinstance(source, str) else ""
 
 
-def read(source: Any, example_inputs: Any, weight_inputs: str | Iterable[str] | None = None) -> tuple[Source, str]:
+def read(source: Any, example_inputs: Any, weight_inputs: Names = None, outputs: Names = None) -> tuple[Source, str]:
+    graph, name = _as_written(source, example_inputs, weight_inputs)
+    graph = with_own_operators(graph)
+    return graph if outputs is None else cut(graph, checked_names("outputs", outputs)), name
+
+
+def _as_written(source: Any, example_inputs: Any, weight_inputs: Names) -> tuple[Source, str]:
     declared = None if weight_inputs is None else checked_names("weight_inputs", weight_inputs)
     if isinstance(source, onnx.ModelProto):
         return read_proto(source, None, declared), source.graph.name or "model"
@@ -172,4 +224,6 @@ def read(source: Any, example_inputs: Any, weight_inputs: str | Iterable[str] | 
         from workbench.model.importers.tensorflow import read_meta
 
         return read_meta(path), path.name[: path.name.lower().rindex(".meta")]
+    if path.suffix.lower() in (".csv", ".tsv"):
+        return read_topology(path), path.stem
     return read_file(path), path.stem

@@ -51,6 +51,7 @@ class Source:
     sizes: Mapping[str, int] = field(default_factory=dict)  # Those that `resizing` has built in.
     batch_axis: int = 0  # Of the inputs.
     batch_aliases: frozenset[str] = frozenset()  # The dimensions elsewhere that the graph shows to be the batch.
+    has_own_operators: bool = False  # Whether `proto` holds what a user's functions wrote.
     original: Source | None = None  # The user's own nodes and functions, if `proto` was imported and has its weights.
 
     @cached_property

@@ -19,6 +19,7 @@ _FLAGS = {
     "floors": "floor",
     "derived": "derive",
     "tied": "tie",
+    "outputs": "output-at",
     "rate_samples_s": "rate",
     "time_limit_s": "time-limit",
 }

@@ -37,7 +37,7 @@ def of_result(
         first.append(f"save the chip as {DESIGN_FILE}")
         notes.append(f"No preset gives this chip. Write it with chip.save({DESIGN_FILE!r}), and keep that file.")
     if network["source"]:
-        keywords |= {name: network.get(name) for name in ("weight_inputs", "dims", "batch")}
+        keywords |= {name: network.get(name) for name in ("weight_inputs", "outputs", "dims", "batch")}
     else:
         first.append(f"save the model as {MODEL_FILE}")
         how = "model.forward" if model.recipe else "model"

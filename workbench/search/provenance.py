@@ -126,6 +126,7 @@ def _model_keywords(
     }
     keywords = {
         "weight_inputs": next((each["weight_inputs"] for each in networks if "weight_inputs" in each), None),
+        "outputs": list(dict.fromkeys(name for each in networks for name in each.get("outputs", ()))) or None,
         "dims": {name: size for name, size in dims.items() if size},
         "batch": shared([model.batch for model in forwards]),
     }

@@ -32,6 +32,7 @@ def export(
     dims: a.Dim = None,
     batch: a.Batch = None,
     weight_inputs: a.WeightInputs = None,
+    output_at: a.OutputAt = None,
     as_json: a.Json = False,
 ) -> None:
     """Write a model, or its training step, for another tool."""
@@ -46,7 +47,7 @@ def export(
     with only_ours_on_stdout():
         from workbench.model.exporters.tabla import updated_inputs
 
-        network = a.model_from(model, dims, batch, weight_inputs)
+        network = a.model_from(model, dims, batch, weight_inputs, output_at)
         name = network.name
         # TABLA's models hold their own update rule.
         if mode == "training" and not (kind == "tabla" and not recipe and updated_inputs(network)):

@@ -6,6 +6,7 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 from pathlib import Path
@@ -92,9 +93,7 @@ def _original(proto: onnx.ModelProto, path: Path | None) -> Source:
     nodes = live_nodes(graph, {*stored, *dropped, *(value.name for value in inputs)})
     used = names_used(nodes, graph)
     weights = {name: _weight(tensor, path) for name, tensor in stored.items() if name in used}
-    if missing := {_location(stored[name]) for name, weight in weights.items() if isinstance(weight, AbsentWeight)}:
-        message = f"The weight file {min(missing)!r} is not beside the model, which can be costed but not verified."
-        warnings.warn(message, WorkbenchWarning, stacklevel=2)
+    absent = [stored[name] for name, weight in weights.items() if isinstance(weight, AbsentWeight)]
     for value in inputs:
         if not value.type.tensor_type.HasField("shape"):
             raise InputError(f"input {value.name!r} is not a tensor of known rank")
@@ -106,6 +105,11 @@ def _original(proto: onnx.ModelProto, path: Path | None) -> Source:
     kept.graph.input.extend(inputs)
     kept.graph.output.extend(graph.output)
     kept.graph.node.extend(nodes)
+    absent += _lift_absent(kept.graph, weights, path)
+    if absent:
+        missing = {_location(tensor) for tensor in absent} - {""}
+        cause = f"The weight file {min(missing)!r} is not beside" if missing else "There are weights without data in"
+        warnings.warn(f"{cause} the model, which can be costed but not verified.", WorkbenchWarning, stacklevel=2)
     for node in every_node(kept):
         node.ClearField("metadata_props")  # Exporters put their users' source paths here.
         node.ClearField("doc_string")
@@ -117,6 +121,36 @@ def _original(proto: onnx.ModelProto, path: Path | None) -> Source:
                 raise InputError(f"its data file {_location(tensor)!r} is missing")
             tensor.CopyFrom(onnx.numpy_helper.from_array(weight.load(), tensor.name))
     return Source(kept, weights)
+
+
+def _lift_absent(graph: onnx.GraphProto, weights: dict[str, Weight], path: Path | None) -> list[onnx.TensorProto]:
+    """Moves the constants and inner initializers that have no data to the `weights`, and returns them."""
+    lifted = []
+
+    def is_lifted(name: str, tensor: onnx.TensorProto) -> bool:
+        if _has_data(tensor) or not isinstance(weight := _weight(tensor, path), AbsentWeight):
+            return False
+        if weights.setdefault(name, AbsentWeight.like(name, weight.shape, weight.element_type)).shape != weight.shape:
+            raise InputError(f"two weights without data are called {name!r}")
+        lifted.append(deepcopy(tensor))
+        return True
+
+    for part in [graph, *(inner for node in every_node(graph) for inner in subgraphs(node))][::-1]:
+        for index in reversed(range(len(part.initializer))):
+            if is_lifted(part.initializer[index].name, part.initializer[index]):
+                del part.initializer[index]
+        for index, node in reversed(list(enumerate(part.node))):
+            if node.op_type == "Constant" and any(is_lifted(*node.output[:1], x) for x in _tensors_in(node)):
+                del part.node[index]
+    return lifted
+
+
+def _has_data(tensor: onnx.TensorProto) -> bool:
+    """In the model's own file."""
+    if onnx.external_data_helper.uses_external_data(tensor):
+        return False
+    lists = (tensor.float_data, tensor.int32_data, tensor.int64_data, tensor.double_data, tensor.uint64_data)
+    return any(lists) or bool(tensor.string_data or not math.prod(tensor.dims) or tensor.raw_data)
 
 
 def _simplified(original: Source, file: onnx.ModelProto, declared: set[str] | None) -> Source:
@@ -225,9 +259,8 @@ def _weight(tensor: onnx.TensorProto, path: Path | None) -> Weight:
     try:
         if onnx.external_data_helper.uses_external_data(tensor):
             return _external_weight(tensor, path)
-        stripped = all(field.name in ("dims", "data_type", "name") for field, _ in tensor.ListFields())
-        if stripped and math.prod(shape):
-            raise InputError(f"weight {tensor.name!r} has no data")
+        if not _has_data(tensor):
+            return _absent(tensor)
         return StoredWeight(shape, tensor.data_type, onnx.numpy_helper.to_array(tensor))
     except InputError:
         raise
@@ -235,16 +268,24 @@ def _weight(tensor: onnx.TensorProto, path: Path | None) -> Weight:
         raise InputError(f"weight {tensor.name!r} is corrupt ({error})") from None
 
 
+def _absent(tensor: onnx.TensorProto) -> Weight:
+    shape = tuple(tensor.dims)
+    if min(shape, default=0) < 0 or math.prod(shape) > MAX_TENSOR_ELEMENTS:
+        raise InputError(f"weight {tensor.name!r} has no data, and the impossible shape {shape}")
+    onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)  # A KeyError for a type that is none.
+    return AbsentWeight.like(tensor.name, shape, tensor.data_type)
+
+
 def _external_weight(tensor: onnx.TensorProto, path: Path | None) -> Weight:
     shape, location = tuple(tensor.dims), _location(tensor)
     if path is None:
-        return AbsentWeight.like(tensor.name, shape, tensor.data_type)
+        return _absent(tensor)
     file = (path.parent / location).resolve()
     # A download cache links a model and its data into one store, which is then the model's folder as well.
     if not (file.is_relative_to(path.parent.resolve()) or file.parent == path.resolve().parent):
         raise InputError(f"weight {tensor.name!r} is in {location!r}, outside the model's own folder")
     if not file.is_file():
-        return AbsentWeight.like(tensor.name, shape, tensor.data_type)
+        return _absent(tensor)
     offset_bytes = int(next((entry.value for entry in tensor.external_data if entry.key == "offset"), 0))
     weight = ExternalWeight(shape, tensor.data_type, file, offset_bytes)
     if min((offset_bytes, *shape)) < 0 or offset_bytes + weight.size_bytes > file.stat().st_size:

@@ -8,7 +8,7 @@ import numpy as np
 from workbench.search.space import Place
 
 MEMORY = 192  # trials that a model is fitted to
-MAX_FRONT = 512  # past this, half stay
+KEPT_FRONT = 512  # past this, half stay
 _NEAREST = 8
 
 
@@ -36,8 +36,8 @@ class History:
             return False
         kept = ~(own <= self.front).all(axis=1)
         self.front, self._on_front = np.vstack([self.front[kept], own]), np.append(self._on_front[kept], index)
-        if len(self.front) > MAX_FRONT:
-            kept = _spread_out(self.front, MAX_FRONT // 2)
+        if len(self.front) > KEPT_FRONT:
+            kept = _spread_out(self.front, KEPT_FRONT // 2)
             self.front, self._on_front = self.front[kept], self._on_front[kept]
         return True
 

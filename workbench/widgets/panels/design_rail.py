@@ -80,6 +80,9 @@ class DesignRail(widgets.Box):
         weights = widgets.Text(description="Weights", placeholder="as inferred", continuous_update=False)
         weights.tooltip = "The inputs of the file that are really weights: names, with * as a wildcard, or none"
         self._weights = inputs.on_edit(weights.add_class("wb-weights"), self._declare, cause=REFUSED)
+        ends = widgets.Text(description="Cut at", placeholder="its own outputs", continuous_update=False)
+        ends.tooltip = "The tensors or layers at which the model ends, with commas between them"
+        self._ends = inputs.on_edit(ends, self._cut, cause=REFUSED)
         self._mode = inputs.on_edit(widgets.Dropdown(description="Mode"), lambda mode: self._change(mode=mode))
         mapping = widgets.Dropdown(
             description="Map for", options=[("the mode", ""), *zip(MAPPINGS, MAPPINGS, strict=True)]
@@ -99,7 +102,7 @@ class DesignRail(widgets.Box):
         )
         self._reset = reset.add_class("wb-link")
         title = parts.box("wb-row", parts.heading("Knobs"), self._reset)
-        of_model = [self._model, self._weights, self._sizes, self._request]
+        of_model = [self._model, self._weights, self._ends, self._sizes, self._request]
         super().__init__([*of_model, self._hardware, self._mode, self._mapping, self._use, title, self._knobs])
         self.add_class("wb-column")
         session.observe(self._show, "design")
@@ -121,6 +124,7 @@ class DesignRail(widgets.Box):
         with self._inputs:
             self._sizes.value = ", ".join(f"{name}={size}" for name, size in design.sizes.items())
             self._weights.value = "" if design.weight_inputs is None else ", ".join(design.weight_inputs) or "none"
+            self._ends.value = ", ".join(design.outputs or ())
             self._mapping.value = design.mapping or ""
             self._rate.value = typed.number_text(design.rate_samples_s) if design.rate_samples_s else ""
             self._widths.value = typed.widths_text(design.layer_bits)
@@ -132,6 +136,7 @@ class DesignRail(widgets.Box):
             design, decoder = self._session.design, self._session.decoder
             is_file = isinstance(design.model_source, str) and design.model_source not in zoo.names()
             parts.show(self._weights, is_file and not decoder)
+            parts.show(self._ends, is_file and not decoder)
             parts.show(self._sizes, not decoder)
             parts.show(self._request, bool(decoder))
             if decoder:
@@ -190,6 +195,9 @@ class DesignRail(widgets.Box):
     def _declare(self, text: str) -> None:
         names = tuple(filter(None, map(str.strip, text.split(","))))
         self._change(weight_inputs=() if names == ("none",) else names or None)
+
+    def _cut(self, text: str) -> None:
+        self._change(outputs=tuple(filter(None, map(str.strip, text.split(",")))) or None)
 
     def _set_knob(self, name: str, value: Any) -> None:
         with self._put_back_if_refused():

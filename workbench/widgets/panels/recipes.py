@@ -76,7 +76,7 @@ def sweep_papermill(plan: SweepPlan, trials: int, jobs: int) -> str | None:
     if not isinstance(design.model_source, str) or keywords.keys() & {"fidelity", "mapping"}:
         return None
     sources = [located(source, zoo.names()) for source in (design.model_source, *plan.more_models)]
-    if design.weight_inputs is not None:
+    if design.weight_inputs is not None or design.outputs:
         return None
     if design.sizes and not all(model.source and model.source == load_model(model.name).source for model in models):
         return None
@@ -126,6 +126,7 @@ def _model_python(design: Design, source: str | Model, dims: Mapping[str, int]) 
     model = repr(located(source, zoo.names())) if isinstance(source, str) else "model"
     weights = None if source in zoo.names() else design.weight_inputs
     declared = {} if weights is None else {"weight_inputs": list(weights)}
+    declared |= {"outputs": list(design.outputs)} if design.outputs and source == design.model_source else {}
     return _call("wb.load_model", model, **given({"dims": dict(dims), "batch": design.batch}), **declared)
 
 
@@ -144,7 +145,12 @@ def _command(name: str, design: Design, more_models: tuple[str, ...], options: M
     source = design.model_source
     models = [located(source, zoo.names()) if isinstance(source, str) else MODEL_FILE]
     models += [located(each, zoo.names()) for each in more_models]
-    keywords = {"weight_inputs": design.weight_inputs, "hardware": _hardware(design), "changes": _changes(design)}
+    keywords = {
+        "weight_inputs": design.weight_inputs,
+        "outputs": design.outputs,
+        "hardware": _hardware(design),
+        "changes": _changes(design),
+    }
     first = [f"save your model as {MODEL_FILE}"] * (not isinstance(source, str))
     first += [f"download {DESIGN_FILE}"] * (not design.hardware_source)
     return command(name, models, {**keywords, "dims": design.dims, "batch": design.batch, **options}, first)

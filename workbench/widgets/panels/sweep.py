@@ -301,7 +301,12 @@ class SweepPanel(parts.Panel):
             batch = values.get("batch", ours.batch)
             dims = {**ours.dims, **{name: size for name, size in design.dims.items() if name in values}}
             design = replace(
-                design, model_source=ours.model_source, dims=dims, batch=batch, weight_inputs=ours.weight_inputs
+                design,
+                model_source=ours.model_source,
+                dims=dims,
+                batch=batch,
+                weight_inputs=ours.weight_inputs,
+                outputs=ours.outputs,
             )
         measured = study._setup.goals.measured
         options = {"fidelity": study.fidelity, "seed": study.seed, "data": data_of(study), "snr": "snr_db" in measured}

@@ -100,7 +100,9 @@ class SweepPlan:
             sources, dims = [base.model_source, *self.more_models], {**base.dims, **more}
             if not self.more_models:
                 return [replace(base, dims=dims).model]
-            return load_several(sources, dims=dims, batch=base.batch, weight_inputs=base.weight_inputs)
+            return load_several(
+                sources, dims=dims, batch=base.batch, weight_inputs=base.weight_inputs, outputs=base.outputs
+            )
 
         sized = {name: text for each in self.chips for name, text in dims_at(each.design.base, each.space).items()}
         names = [base.model_name, *map(self.model_names.get, self.more_models)]

@@ -42,6 +42,7 @@ class Design:
     model_name: str | None = None  # in place of the name of a sweep's copy of the model
     rate_samples_s: float | None = None
     layer_bits: Widths = field(default_factory=dict)
+    outputs: tuple[str, ...] | None = None  # at which the model is cut
 
     @classmethod
     def of(cls, model: Any, hardware: Any) -> Design:
@@ -109,7 +110,7 @@ class Design:
 
     @property
     def model_key(self) -> tuple[Any, ...]:
-        return self.model_source, tuple(self.dims.items()), self.batch, self.weight_inputs
+        return self.model_source, tuple(self.dims.items()), self.batch, self.weight_inputs, self.outputs
 
     def takes(self, option: str) -> bool:
         return option in evaluation.backend(self.base).OPTIONS
@@ -154,7 +155,7 @@ class Design:
         was, now = (is_decoder(each) for each in (self.model_source, source))
         dims, mode = self.dims if was and now else {}, self.mode if was == now else None
         design = replace(self, model_source=source, model_name=None, weight_inputs=None, dims=dims, mode=mode)
-        return replace(design, layer_bits={})  # which name the old one's layers
+        return replace(design, layer_bits={}, outputs=None)  # which name the old one's layers
 
     def with_hardware(self, source: str) -> Design:
         base = load_hardware(source)
@@ -204,7 +205,9 @@ class Design:
     def _with_model(self, arguments: Mapping[str, Any]) -> Design:
         source, batch = arguments["source"], arguments.get("batch")
         source = source if isinstance(source, Model) else os.fspath(source)
-        return replace(self, model_source=source, dims=arguments.get("dims") or {}, batch=batch, weight_inputs=None)
+        return replace(
+            self, model_source=source, dims=arguments.get("dims") or {}, batch=batch, weight_inputs=None, outputs=None
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -251,10 +254,12 @@ def _loaded(
     dims: tuple[tuple[str, int], ...],
     batch: int | None,
     weight_inputs: tuple[str, ...] | None,
+    outputs: tuple[str, ...] | None,
     written_ns: int | None,
 ) -> Loaded:
     with overheard() as warnings:
-        return Loaded(load_model(source, dims=dict(dims), batch=batch, weight_inputs=weight_inputs), warnings)
+        model = load_model(source, dims=dict(dims), batch=batch, weight_inputs=weight_inputs, outputs=outputs)
+        return Loaded(model, warnings)
 
 
 def _differences(one: Hardware, other: Hardware) -> list[str]:

@@ -62,6 +62,7 @@ def _document(design: Design, start: Design) -> dict[str, Any]:
         "dims": dict(model.dims),
         "batch": model.batch,
         "weight_inputs": None if model.weight_inputs is None else list(model.weight_inputs),
+        "outputs": list(model.outputs or ()),
         "hardware": design.hardware_source or design.base.to_dict(),
         "changes": dict(design.changes),
         "mode": design.mode,
@@ -82,6 +83,7 @@ def _design(document: dict[str, Any], start: Design) -> Design:
         dims=dict(document["dims"]),
         rate_samples_s=document.get("rate_samples_s"),  # earlier releases kept neither
         layer_bits=layer_bits.checked(document.get("layer_bits", {})),
+        outputs=tuple(document.get("outputs", ())) or None,
         weight_inputs=None if document["weight_inputs"] is None else tuple(document["weight_inputs"]),
         **{name: document[name] for name in ("model_name", "batch", "mode", "mapping")},
     )

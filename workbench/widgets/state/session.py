@@ -194,7 +194,8 @@ class Session(traitlets.HasTraits):
             design, good = self.design, self.shown and self.shown.design
             if not good or good.model_source != design.model_source or good.model_key == design.model_key:
                 return False
-            self.change(replace(design, dims=good.dims, batch=good.batch, weight_inputs=good.weight_inputs))
+            loaded_as = {name: getattr(good, name) for name in ("dims", "batch", "weight_inputs", "outputs")}
+            self.change(replace(design, **loaded_as))
             self.messages.add(REFUSED, error_words(error))
             return True
 

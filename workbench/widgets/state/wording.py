@@ -16,6 +16,10 @@ _ADVICE = {
     r"give one in dims or with --dim": lambda _: "type one in the Sizes box",
     r"Use the `simulate` fidelity": lambda _: "Press Simulate",
     r"in load_model\(weight_inputs=.* --weight-inputs": lambda _: "in the Weights box",
+    r"cut it: load_model\(outputs=\[(.*?)\]\) or --output-at .*": lambda match: (
+        "type this in the Cut at box: " + match[1].replace("'", "")
+    ),
+    r"^outputs has": lambda _: "The Cut at box has",
     r"^weight_inputs has": lambda _: "The Weights box has",
     r"with `batch` or --batch": lambda _: "in the Sizes box",
     r"accuracy needs `data`": lambda _: "accuracy needs a file in the Data box,",

@@ -27,13 +27,12 @@ def advice(graph: onnx.GraphProto | None, lowered: Mapping[str, Tensor]) -> str:
         name = f"{unknown[0].domain}::{unknown[0].op_type}".removeprefix("::")
         sentences.append(f"Write it as other operators with @wb.operator({name!r}), and load the model again")
     is_sized_by_data = any(node.op_type in _SIZED_BY_DATA for node in refused)
-    is_tail = not any(part in node.op_type for node in left for part in _PRODUCTS)
-    if (is_sized_by_data or is_tail) and 0 < len(cut := _cut(graph, left, lowered)) <= _MOST_CUTS:
-        why = "Shapes that depend on the data are the host's work. To" if is_sized_by_data else "Or, to"
-        why = why if unknown or is_sized_by_data else "To"
-        rest = "" if is_tail else ", which leaves out some layers with weights"
+    if is_sized_by_data and 0 < len(cut := _cut(graph, left, lowered)) <= _MOST_CUTS:
+        has_products = any(part in node.op_type for node in left for part in _PRODUCTS)
+        loss = ", which leaves out some layers with weights" * has_products
         flags = shlex.join(word for name in cut for word in ("--output-at", name))
-        sentences.append(f"{why} cost what comes before{rest}, cut it: load_model(outputs={cut!r}) or {flags}")
+        sentences.append("Shapes that depend on the data are the host's work")
+        sentences.append(f"To cost what comes before{loss}, cut it: load_model(outputs={cut!r}) or {flags}")
     return "".join(f". {sentence}" for sentence in sentences)
 
 
