@@ -19,6 +19,7 @@ from workbench.model.importers.editing import cut, tensors_named, with_own_opera
 from workbench.model.importers.onnx_file import read_file, read_proto
 from workbench.model.importers.scalesim import read_topology
 from workbench.model.importers.simdit import Spec, read_spec
+from workbench.model.importers.tflite import is_tflite, read_tflite
 from workbench.model.model import Model, TrainingGraph
 from workbench.model.resizing import options, resized
 from workbench.model.source import Source
@@ -89,7 +90,7 @@ def _cut(
         is_given = {"batch", *Dimensions(whole).batch_names} & set(dims)
         batch = source.batch if batch is None and not is_given else batch
     else:
-        (whole, name), kept = read(source, example_inputs, weight_inputs), {}
+        (whole, name), kept = read(source, example_inputs, weight_inputs, kept=outputs), {}
     # A zoo model is built at its sizes first. A size that only the rest had is passed over.
     whole = resized(whole, {**kept, **dims}) if whole.zoo_name else whole
     part = cut(whole, outputs)
@@ -151,7 +152,7 @@ def load_one_of_many(
         model = _described(source, own, batch)
         return _noting_file(model if isinstance(model, Decoder) else load_model(model, batch=batch), source, {})
     is_loaded = weight_inputs is None and isinstance(source, Model)
-    graph, name = (source._unbound, source.name) if is_loaded else read(source, None, weight_inputs)
+    graph, name = (source._unbound, source.name) if is_loaded else read(source, None, weight_inputs, kept=outputs)
     names = {"batch", *Dimensions(graph).names, *options(graph)}
     own = {key: size for key, size in checked_dims(dims).items() if key in names}
     ends = [each for each in checked_names("outputs", outputs) if tensors_named(graph, each)] or None
@@ -194,19 +195,22 @@ def _zoo_name(source: Any) -> str:
     return re.sub("[-.]", "_", source.strip().lower()) if isinstance(source, str) else ""
 
 
-def read(source: Any, example_inputs: Any, weight_inputs: Names = None, outputs: Names = None) -> tuple[Source, str]:
-    graph, name = _as_written(source, example_inputs, weight_inputs)
+def read(
+    source: Any, example_inputs: Any, weight_inputs: Names = None, outputs: Names = None, *, kept: Names = None
+) -> tuple[Source, str]:
+    """`kept` names tensors at which the caller will cut it, and which a TFLite graph might otherwise lack."""
+    graph, name = _as_written(source, example_inputs, weight_inputs, checked_names("outputs", outputs or kept))
     graph = with_own_operators(graph)
     return graph if outputs is None else cut(graph, checked_names("outputs", outputs)), name
 
 
-def _as_written(source: Any, example_inputs: Any, weight_inputs: Names) -> tuple[Source, str]:
+def _as_written(source: Any, example_inputs: Any, weight_inputs: Names, kept: Sequence[str]) -> tuple[Source, str]:
     declared = None if weight_inputs is None else checked_names("weight_inputs", weight_inputs)
     if isinstance(source, onnx.ModelProto):
         return read_proto(source, None, declared), source.graph.name or "model"
     is_path = isinstance(source, str | os.PathLike)
     if declared is not None:
-        if not is_path or is_described(source) or source in zoo.names():
+        if not is_path or is_described(source) or source in zoo.names() or is_tflite(user_path(source)):
             raise InputError("weight_inputs applies only to an ONNX file or an onnx.ModelProto.")
         return read_file(path := user_path(source), declared), path.stem
     if not is_path:
@@ -224,6 +228,8 @@ def _as_written(source: Any, example_inputs: Any, weight_inputs: Names) -> tuple
         from workbench.model.importers.tensorflow import read_meta
 
         return read_meta(path), path.name[: path.name.lower().rindex(".meta")]
+    if is_tflite(path):
+        return read_tflite(path, kept), path.stem
     if path.suffix.lower() in (".csv", ".tsv"):
         return read_topology(path), path.stem
     return read_file(path), path.stem
