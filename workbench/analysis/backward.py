@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from workbench.analysis.forward import (
     GATHERS,
+    LOOPS,
     SOFTMAXES,
     Counted,
     ForwardKernels,
@@ -22,7 +23,8 @@ from workbench.analysis.forward import (
 from workbench.analysis.kernels import Buffer, Kernel, size_bytes
 from workbench.core.errors import UnsupportedError
 from workbench.ir import Layer, counts
-from workbench.ir.sizes import Dim, total
+from workbench.ir.sizes import Dim, sample, total
+from workbench.model.control.walk import STATE
 from workbench.model.operators.table import is_quantised
 from workbench.model.training.recipe import LOSSES, OPTIMIZERS, Recipe
 
@@ -51,8 +53,8 @@ class Training:
         self._gradients: dict[str, Buffer] = {}
         self._rows: dict[str, list[_RowsRead]] = defaultdict(list)
         self._learning = forward.parameters.keys() - frozen  # What depends on a parameter.
-        for step in forward.counted:
-            self._mark(step)
+        self._times: Dim = 1  # How often the kernels run that are now being added.
+        self._mark_all()
         steps = self._without_final_softmax() if loss == "cross_entropy" else forward.counted
         self.kernels = [step.kernel for step in steps]
         self.results: list[Buffer] = []
@@ -62,7 +64,9 @@ class Training:
         for name in outputs:
             self._loss(name, loss)
         for step in reversed(steps):
+            self._times = step.layer.times
             self._differentiate(step)
+        self._times = 1
         for name, layer in forward.parameters.items():
             self._update(name, layer, optimizer)
         for step in steps:
@@ -70,6 +74,16 @@ class Training:
                 running = forward.read(step.layer, (3, 4))
                 kernel = self._add(step.kernel.layer, "update", "UpdateStatistics", [*running, *step.saved])
                 kernel.flops, kernel.traffic_bytes = 6 * self._forward.size(step.layer, 1), 3 * size_bytes(running)
+
+    def _mark_all(self) -> None:
+        """A state that comes to depend on a parameter in one turn does so in the next."""
+        while True:
+            for step in self._forward.counted:
+                self._mark(step)
+            carried = self._forward.lowering.carried
+            if not (states := {name for name in carried if carried[name] in self._learning} - self._learning):
+                return
+            self._learning |= states
 
     def _mark(self, step: Counted) -> None:
         node = step.layer
@@ -96,7 +110,7 @@ class Training:
         return steps
 
     def _add(self, layer: str, phase: str, operator: str, reads: Sequence[Buffer] = ()) -> Kernel:
-        self.kernels.append(Kernel(layer, phase, operator, reads))
+        self.kernels.append(Kernel(layer, phase, operator, reads, times=self._times))
         return self.kernels[-1]
 
     def _like(self, name: str) -> Buffer:
@@ -117,10 +131,12 @@ class Training:
 
     def _receive(self, name: str, gradient: Buffer, layer: str) -> None:
         """Gradients of one tensor are added up as they come, so that they are not all kept."""
-        if name in self._gradients:
-            kernel = self._add(layer, "backward", "AddN", [self._gradients[name], gradient])
+        # Each turn of a loop sends one to a tensor from outside it.
+        sums = self._times if name in self._gradients else self._times - self._forward.times(name)
+        if sample(sums) > 0:
+            kernel = self._add(layer, "backward", "AddN", [self._gradients.get(name, gradient), gradient])
             gradient = self._like(name)
-            kernel.writes, kernel.flops = [gradient], gradient.elements
+            kernel.writes, kernel.flops, kernel.times = [gradient], gradient.elements, sums
         self._gradients[name] = gradient
 
     def _gradient(self, name: str, layer: str) -> Buffer | None:
@@ -145,11 +161,19 @@ class Training:
 
     def _differentiate(self, step: Counted) -> None:
         node, forward, operator = step.layer, self._forward, step.layer.operator
+        if operator in LOOPS:
+            self._enter_loop(step)
+            return
         given = [dy for name in node.outputs if (dy := self._gradient(name, step.kernel.layer))]
         if not given or not (to := self._sources(step)):
             return
         inputs, results = node.operands, [buffer for buffer in step.kernel.writes if buffer not in step.saved]
-        if forward.is_view(node) or repeats_for_batch(node):
+        if operator == STATE:
+            self._times = forward.times(node.inputs[0])
+            self._receive(node.inputs[0], given[0], step.kernel.layer)
+        elif operator == "Gather" and node.times != forward.times(node.inputs[0]):
+            self._gather_in_loop(step, given[0])
+        elif forward.is_view(node) or repeats_for_batch(node):
             self._receive(node.inputs[0], given[0], step.kernel.layer)
         elif operator in _PRODUCTS:
             self._product(step, to, given)
@@ -181,6 +205,30 @@ class Training:
         else:
             # The derivative costs about what the function does, and then one product for each input.
             self._send(step, to, [*given, *step.kernel.reads], step.kernel.flops + len(to) * forward.size(node))
+
+    def _enter_loop(self, step: Counted) -> None:
+        """Each turn gets the gradient of its entry in each output, and from the turn after it those of the states."""
+        node, layer, carried = step.layer, step.kernel.layer, self._forward.lowering.carried
+        given = [self._gradient(name, layer) for name in node.outputs]
+        handed_on = {following for name, following in carried.items() if name in self._learning}
+        for name, dy in zip(node.inputs, given, strict=False) if any(given) else ():
+            if name in self._learning and (dy or name in handed_on):
+                handed_on.discard(name)
+                self._times = self._forward.times(name)
+                kernel = self._add(layer, "backward", f"{node.operator}Grad", [dy] if dy else [])
+                kernel.writes = [self._like(name)]
+                kernel.traffic_bytes = 2 * size_bytes(kernel.writes) if dy else 0
+                self._receive(name, kernel.writes[0], layer)
+
+    def _gather_in_loop(self, step: Counted, dy: Buffer) -> None:
+        """The rows of all turns are put together once, after the loop."""
+        node, table = step.layer, step.layer.inputs[0]
+        turns, self._times = node.times // self._forward.times(table), self._forward.times(table)
+        rows = Buffer(dy.elements * turns, 32)
+        kernel = self._add(step.kernel.layer, "backward", "GatherGrad", [dy])
+        kernel.writes, kernel.traffic_bytes = [rows], 0
+        indices = [Buffer(x.elements * turns, x.bits) for x in self._forward.read(node, [1])]
+        self._rows[table].append(_RowsRead(rows, indices))
 
     def _picks_rows(self, gather: Layer) -> bool:
         table, indices, rows = (self._forward.tensors[name].shape for name in (*gather.inputs, *gather.outputs))

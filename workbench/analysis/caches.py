@@ -76,5 +76,7 @@ def _fused(span: Sequence[Layer]) -> dict[str, Layer | None]:
     inputs, last = tuple(dict.fromkeys(name for name in read if name not in inside)), span[-1]
     operations = tuple(each for step in steps for each in step.operations)
     flops = total(step.flops - 2 * step.macs for step in steps)
-    whole = Layer(last.name, "Attention", inputs, last.outputs, tuple(range(len(inputs))), operations, flops)
+    whole = Layer(
+        last.name, "Attention", inputs, last.outputs, tuple(range(len(inputs))), operations, flops, last.times
+    )
     return {step.name: whole if step is last else None for step in steps}

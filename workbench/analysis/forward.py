@@ -6,12 +6,13 @@ from typing import NamedTuple
 from workbench.analysis.caches import Cached, with_caches
 from workbench.analysis.kernels import Buffer, Kernel, size_bytes
 from workbench.core.errors import UnsupportedError
-from workbench.ir import Layer, MatMul, Repeat
+from workbench.ir import Layer, MatMul, Repeat, Tensor
 from workbench.ir.compounds import expansion
 from workbench.ir.emitter import Emitter
 from workbench.ir.operations import Attention
 from workbench.ir.passes.idioms import recognise_functions
 from workbench.ir.sizes import Dim, total
+from workbench.model.control.walk import STATE
 from workbench.model.lowering import Lowering
 from workbench.model.operators import OPERATORS
 from workbench.model.operators.table import element_of
@@ -21,6 +22,7 @@ from workbench.model.source import Source
 # Catamount's conventions for bytes. Any other operator reads its operands and writes its results.
 GATHERS = ("Gather", "GatherElements", "GatherND", "SequenceAt")
 SOFTMAXES = ("Softmax", "LogSoftmax")
+LOOPS = ("Loop", "Scan")
 _TABLES = {  # The inputs of which an operator reads one row for each token.
     "com.microsoft.GatherBlockQuantized": (0, 2, 3),
     "com.microsoft.GroupQueryAttention": (7, 8),
@@ -57,9 +59,10 @@ class ForwardKernels:
         self._learnt: set[str] = set()  # Parameters, and the constants that are made from them.
         self._stored: set[str] = set()  # The same for all weights.
         # By the flow of data alone. The lowering also folds what happens to be empty, which depends on the sizes.
-        self._activations = set(lowering.inputs)
+        self._activations = set(lowering.inputs) - set(source.fixed_inputs)
+        self._states: dict[Tensor, Buffer] = {}  # A turn writes a state where the next reads it.
         for layer in layers:
-            if any(layer.inputs[index] in self._activations for index in layer.operands):
+            if layer.operator == STATE or any(layer.inputs[index] in self._activations for index in layer.operands):
                 self._activations.update(layer.outputs)
                 self._add(layer, layer.name)
         unread = [self._buffer(name, "input") for name in lowering.inputs if name not in self.buffers]
@@ -73,6 +76,11 @@ class ForwardKernels:
 
     def is_constant(self, name: str) -> bool:
         return name not in self._activations
+
+    def times(self, name: str) -> Dim:
+        """How often a value is made, if a loop makes it."""
+        is_made = name in self._makers and (name in self._activations or name in self._learnt)
+        return self._makers[name].times if is_made else 1
 
     def is_view(self, layer: Layer) -> bool:
         is_cast = layer.operator in ("Cast", "CastLike") and self.is_float(layer.inputs[0])
@@ -96,7 +104,8 @@ class ForwardKernels:
         elements = self.tensors[name].size
         if count := self._packed.get(name):
             elements, bits = count, bits * elements // count
-        self.buffers[name] = Buffer(elements, bits, kind, learnt)  # type: ignore[arg-type]
+        state = self._states.pop(self.tensors[name], None) if kind == "activation" else None
+        self.buffers[name] = state or Buffer(elements, bits, kind, learnt)  # type: ignore[arg-type]
         return self.buffers[name]
 
     def _bring_operands(self, layer: Layer, owner: str) -> None:
@@ -137,12 +146,20 @@ class ForwardKernels:
             self._buffer(name, "derived")
 
     def _add(self, layer: Layer, owner: str) -> None:
-        if layer.operator not in OPERATORS:
+        if layer.operator not in OPERATORS and layer.operator not in (STATE, *LOOPS):
             raise UnsupportedError(f"{owner} ({layer.operator}) has no rule by which to count it.")
         self._bring_operands(layer, owner)
-        kernel = Kernel(owner, "forward", layer.operator)
+        kernel = Kernel(owner, "forward", layer.operator, times=layer.times)
         saved: list[Buffer] = []
-        if repeats_for_batch(layer):
+        if layer.operator == STATE:
+            kernel.reads, kernel.traffic_bytes, state = (
+                self.read(layer, layer.operands),
+                0,
+                self._buffer(layer.outputs[0]),
+            )
+            if following := self.lowering.carried.get(layer.outputs[0]):
+                self._states[self.tensors[following]] = state
+        elif repeats_for_batch(layer):
             self._buffer(layer.outputs[0], "derived")
         elif cache := self._views.get(layer.outputs[0]):
             self.buffers[layer.outputs[0]] = self.buffers[cache]
@@ -170,6 +187,8 @@ class ForwardKernels:
             kernel.scratch_bytes, kernel.traffic_bytes = written, 3 * written
         elif layer.operator in GATHERS:
             kernel.traffic_bytes = size_bytes(self.read(layer, layer.operands[1:])) + 2 * written
+        elif layer.operator in LOOPS:
+            kernel.traffic_bytes = 2 * written
         elif layer.operator == "Where":
             kernel.traffic_bytes = size_bytes(self.read(layer, [0])) + 2 * written
         elif recurrences(layer):

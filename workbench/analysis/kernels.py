@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 from workbench.ir import counts
@@ -37,6 +38,7 @@ class Kernel:
     """`traffic_bytes` replaces the sum of what is read and written. `scratch_bytes` is held only while it runs.
 
     `brings` lists the inputs and resident buffers that are booked to this kernel, the first to need them.
+    In a loop it runs so many `times`, and its other fields are those of one turn.
     """
 
     layer: str
@@ -49,16 +51,18 @@ class Kernel:
     traffic_bytes: Dim | None = None
     scratch_bytes: Dim = 0
     brings: list[Buffer] = field(default_factory=list)
+    times: Dim = 1
 
     def counts(self) -> dict[str, Dim]:
         """The columns that add up."""
         written = size_bytes(self.writes)
+        traffic = size_bytes(self.reads) + written if self.traffic_bytes is None else self.traffic_bytes
         return {
             "parameters": total(buffer.elements for buffer in self.brings if buffer.learnt),
-            "macs": self.macs,
-            "flops": self.flops,
-            "bytes_accessed": size_bytes(self.reads) + written if self.traffic_bytes is None else self.traffic_bytes,
-            "footprint_bytes": written + self.scratch_bytes + size_bytes(self.brings),
+            "macs": self.macs * self.times,
+            "flops": self.flops * self.times,
+            "bytes_accessed": traffic * self.times,
+            "footprint_bytes": (written + self.scratch_bytes) * self.times + size_bytes(self.brings),
             "io_bytes": size_bytes([buffer for buffer in self.brings if buffer.kind == "input"]),
         }
 
@@ -81,10 +85,23 @@ def _live_bytes(kernels: Sequence[Kernel], results: Sequence[Buffer]) -> list[Di
     """The memory in use while each kernel runs.
 
     Inputs are there from the start. A buffer is freed after its last reader, unless it is resident or a result.
+    What a loop reads from outside lasts until its end, and what it makes for the gradients is kept for every turn.
     """
     brought = [buffer for kernel in kernels for buffer in kernel.brings]
     last = {buffer: at for at, kernel in enumerate(kernels) for buffer in (*kernel.brings, *kernel.writes)}
-    last |= {buffer: at for at, kernel in enumerate(kernels) for buffer in kernel.reads}
+    writers = {buffer: kernel for kernel in kernels for buffer in kernel.writes}
+    copies: dict[Buffer, Dim] = {}
+    for in_loop, run in groupby(enumerate(kernels), lambda each: each[1].times != 1):
+        for at, kernel in (steps := list(run)):
+            for buffer in filter(last.__contains__, kernel.reads):
+                writer = writers.get(buffer)
+                last[buffer] = steps[-1][0] if in_loop and (not writer or writer.times == 1) else at
+                if writer and writer.times != 1 and (writer.phase, kernel.phase) == ("forward", "backward"):
+                    copies[buffer] = writer.times
+
+    def held_bytes(buffers: Sequence[Buffer]) -> Dim:
+        return total(x.size_bytes * copies[x] if x in copies else x.size_bytes for x in buffers)
+
     freed: list[list[Buffer]] = [[] for _ in kernels]
     kept = set(results)
     for buffer, at in last.items():
@@ -92,7 +109,7 @@ def _live_bytes(kernels: Sequence[Kernel], results: Sequence[Buffer]) -> list[Di
             freed[at].append(buffer)
     level, levels = size_bytes(brought), []
     for kernel, dead in zip(kernels, freed, strict=True):
-        level += size_bytes(kernel.writes)
+        level += held_bytes(kernel.writes)
         levels.append(level + kernel.scratch_bytes)
-        level -= size_bytes(dead)
+        level -= held_bytes(dead)
     return levels

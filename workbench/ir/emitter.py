@@ -38,7 +38,7 @@ class Emitter(Checker):
         self.operations: list[Operation | Repeat] = []
         self.spelt: list[Operation | Repeat] = []  # With those that were folded, or made before.
         self.producers: dict[Tensor, Operation] = {}
-        self.sequences: dict[Tensor, list[Tensor]] = {}
+        self.sequences: dict[Tensor, Sequence[Tensor]] = {}
         self.step: int | None = None  # Within an unrolled layer.
         self._known: dict[tuple[Any, ...], tuple[Operation, Tensor]] = {}
         self._count = 0
@@ -78,6 +78,18 @@ class Emitter(Checker):
     def forget(self) -> None:
         """From here on, an operation is made again even if an equal one has been."""
         self._known.clear()
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that takes back all that is emitted after this."""
+        operations, known, conditions = len(self.operations), len(self._known), len(self.conditions)
+
+        def undo() -> None:
+            del self.operations[operations:]
+            for entries, count in (self._known, known), (self.conditions, conditions):
+                while len(entries) > count:
+                    entries.popitem()
+
+        return undo
 
     def _place(self, operation: Operation) -> Tensor:
         inputs, y = operation.inputs, operation.output

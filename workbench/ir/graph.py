@@ -20,6 +20,7 @@ class Layer(NamedTuple):
     operands: tuple[int, ...]  # The inputs that are data, and not a shape, an axis or a limit.
     operations: tuple[Operation | Repeat, ...] = ()  # As it spells them, even if an earlier node made the same.
     defined_flops: int | None = None  # Besides its products, where its definition has other steps than `operations`.
+    times: int = 1  # How often it runs, in the body of a loop. Its counts are those of one turn.
 
     @property
     def macs(self) -> int:

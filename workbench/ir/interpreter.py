@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import reduce
 
@@ -14,6 +15,7 @@ from workbench.ir import sizes
 from workbench.ir.graph import Graph
 from workbench.ir.operations import Conv, Elementwise, Lookup, MatMul, Move, Operation, Pool, Reduce, Repeat, Window
 from workbench.ir.types import Tensor
+from workbench.ir.views import Expand, Reshape
 
 Compute = Callable[[Operation, Sequence[np.ndarray]], np.ndarray]
 Observe = Callable[[Tensor, np.ndarray], None]
@@ -79,7 +81,7 @@ def run(
     """The outputs of a graph of primitives by name, as `dtype`.
 
     `compute(operation, arrays)` replaces `compute_operation`, and may call it for the kinds that it leaves alone.
-    Inside a recurrence it is called once a step, on arrays whose first axis has size 1.
+    Inside a recurrence it is called once a step, on that step's part of each array.
     `observe(tensor, array)` sees each input and each whole computed tensor.
     """
     compute = compute or compute_operation
@@ -177,15 +179,28 @@ def _convolve(conv: Conv, x: np.ndarray, weight: np.ndarray, bias: np.ndarray | 
     return y if bias is None else y + bias[:, None, None]
 
 
+def _of_one_step(operation: Operation, count: int) -> Operation:
+    if isinstance(operation, Move) and isinstance(view := operation.view, Reshape | Expand):
+        return replace(operation, view=type(view)((view.shape[0] // count, *view.shape[1:])))
+    return operation
+
+
+def _in_step(operation: Operation, operand: np.ndarray, step: int) -> np.ndarray:
+    """What one step reads of an operand from outside the recurrence."""
+    is_whole = operand.ndim == len(operation.output.shape) and len(operand) > 1
+    return operand[step : step + 1] if is_whole and not isinstance(operation, Conv | Lookup) else operand
+
+
 def _recur(recurrence: Repeat, read: Callable[[Tensor], np.ndarray], compute: Compute) -> dict[Tensor, np.ndarray]:
     history: dict[Tensor, list[np.ndarray]] = {tensor: [] for tensor in recurrence.outputs}
     outer = {tensor: read(tensor) for tensor in recurrence.inputs if tensor not in history}
     carried = {state.previous: outer[state.initial][None] for state in recurrence.states}
+    body = [_of_one_step(operation, recurrence.count) for operation in recurrence.body]
     for step in range(recurrence.count):
-        now = {t: array[step : step + 1] if array.ndim == 3 and len(array) > 1 else array for t, array in outer.items()}
-        now |= carried
-        for operation in recurrence.body:
-            now[operation.output] = compute(operation, [now[tensor] for tensor in operation.inputs])
+        now = dict(carried)
+        for operation in body:
+            arrays = [now[x] if x in now else _in_step(operation, outer[x], step) for x in operation.inputs]
+            now[operation.output] = compute(operation, arrays)
         for tensor, steps in history.items():
             steps.append(now[tensor])
         carried = {state.previous: now[state.following] for state in recurrence.states}

@@ -211,8 +211,9 @@ class Repeat:
     """A body that runs `count` times, each turn feeding the next through the states.
 
     With `turns` it stands for equal blocks, and later operations read the last one's tensors.
-    Without, it is a recurrence. Its activations then hold every turn, as (count, batch, width), and its body has only
-    `MatMul` by a constant matrix, `Elementwise`, and `Move` along the last axis.
+    Without, it is a recurrence. Its body has only primitives, whose results hold one turn after another along their
+    first axis, and its states are (count, rows, width). An operand from outside holds every turn too, unless it is a
+    weight or broadcasts along that axis.
     """
 
     layer: str

@@ -13,6 +13,7 @@ from workbench.core.errors import InputError, UnsupportedError
 from workbench.core.units import size_text
 from workbench.ir import Graph
 from workbench.ir.passes.pipeline import to_primitives
+from workbench.model.control.settings import with_settings
 from workbench.model.dimensions import Dimensions, checked_size
 from workbench.model.lowering import Lowering
 from workbench.model.parameters import choose
@@ -27,6 +28,7 @@ class Bound:
     """`unbound` can be bound again at other sizes. `source` is the same, unless the file fixes another batch size."""
 
     _rebatched: Rebatched | None = None
+    _original: Source | None = None
 
     def __init__(self, source: Source, name: str, dims: Mapping[str, int], batch: int | None) -> None:
         self.name = name
@@ -34,9 +36,12 @@ class Bound:
         dimensions = Dimensions(source)
         self.dims, self.batch = dimensions.bind(dims, batch, [*source.sizes, *options(source)] if dims else ())
         self.input_shapes = dimensions.shapes(self.dims, self.batch)
+        self.source = source = with_settings(source, self.dims)
+        self._original = source.original
         if (fixed := dimensions.fixed_batch) and fixed != self.batch:
             try:
-                self._rebatched = rebatch(source, self.input_shapes, dimensions.batch_axes, fixed, self.batch)
+                axes = {name: axis for name, axis in dimensions.batch_axes.items() if name not in dimensions.settings}
+                self._rebatched = rebatch(source, self.input_shapes, axes, fixed, self.batch)
             except InputError as error:
                 raise InputError(
                     f"{name} has a fixed batch of {fixed}, which cannot become {self.batch}: {error}. "
@@ -47,7 +52,8 @@ class Bound:
 
     @cached_property
     def graph(self) -> Graph:
-        return self.lowering.graph(value.name for value in self.source.proto.graph.output)
+        lowering = self._lower(runs_loops=True) if self.lowering.counts_loops else self.lowering
+        return lowering.graph(value.name for value in self.source.proto.graph.output)
 
     @cached_property
     def primitives(self) -> Graph:
@@ -60,12 +66,17 @@ class Bound:
     def dtype(self, name: str) -> np.dtype:
         return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(choose(name, self.element_types, "tensor name")))
 
+    def fixed_inputs(self) -> dict[str, np.ndarray]:
+        """The inputs that `dims` gave a value."""
+        values = self.source.fixed_inputs
+        return {name: np.full(self.input_shapes[name], value, self.dtype(name)) for name, value in values.items()}
+
     def with_batch(self, batch: int) -> Bound:
         return self if checked_size("batch", batch) == self.batch else Bound(self.unbound, self.name, self.dims, batch)
 
     def derive(self, proto: onnx.ModelProto, weights: Mapping[str, Weight]) -> Bound:
         """A network at the same sizes that is no longer the zoo's, so only its inputs' dimensions can change."""
-        declared = Dimensions(self.unbound).names
+        declared = Dimensions(self.unbound).bindable
         dims = {name: size for name, size in self.dims.items() if name in declared}
         axis, aliases = self.unbound.batch_axis, self.unbound.batch_aliases
         return Bound(Source(proto, weights, dims, batch_axis=axis, batch_aliases=aliases), self.name, dims, self.batch)
@@ -83,6 +94,8 @@ class Bound:
                 shape, description = tensors[value.name].shape, value.doc_string
                 value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, element_type, shape, description))
         proto.graph.input.extend(self.source.absent_inputs())
+        # As an input's default, so that it may be fed or left out.
+        proto.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in self.fixed_inputs().items())
         return proto
 
     def reference(self, of_original: bool = True) -> Reference:
@@ -92,7 +105,7 @@ class Bound:
                 f"{self.name} has more than {size_text(MAX_INLINE_BYTES)} of weights, so it can be costed "
                 "and timed but not run in onnxruntime. Check a version with fewer layers."
             )
-        original, rebatched, types = self.unbound.original, self._rebatched, self.element_types
+        original, rebatched, types = self._original, self._rebatched, self.element_types
         # An output that holds no samples, such as a shape, cannot be put together from batches of the file's size.
         joins = not rebatched or all(value.name in rebatched.places for value in self.source.proto.graph.output)
         if not (of_original and original and joins):
@@ -104,8 +117,9 @@ class Bound:
                 value.type.tensor_type.ClearField("shape")
         return Reference(proto, types, rebatched)
 
-    def _lower(self) -> Lowering:
+    def _lower(self, runs_loops: bool = False) -> Lowering:
         lowering = Lowering.start(self.source, self.input_shapes)
+        lowering.runs_loops = runs_loops
         try:
             lowering.add_graph(self.source.proto.graph)
         except InputError as error:

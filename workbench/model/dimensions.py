@@ -4,11 +4,14 @@ import numbers
 import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 
+import numpy as np
 import onnx
 
 from workbench.core.errors import InputError
 from workbench.core.options import suggestion
 from workbench.ir.sizes import MAX_DIMENSION
+from workbench.model.control.settings import steering_inputs, trip_names
+from workbench.model.operators.table import INTEGER_RANGES
 from workbench.model.source import Source, attribute_of
 
 RECURRENT = ("RNN", "GRU", "LSTM")
@@ -31,13 +34,19 @@ Shapes = dict[str, tuple[int, ...]]
 class Dimensions:
     """The shapes that a model declares for its inputs, and which of their names mean the batch.
 
-    `sums` has the terms of each dimension that follows from others unless it is given a size.
+    `sums` has the terms of each dimension that follows from others unless it is given a size. `settings` has the
+    largest value of each flag, count and number of trips that may be given beside the sizes.
     """
 
     def __init__(self, source: Source) -> None:
         self._defaults = dict(source.default_dims)
         self._default_batch = self._defaults.pop("batch", None)
         inputs = {value.name: value.type.tensor_type.shape.dim for value in source.proto.graph.input}
+        steering = steering_inputs(source)
+        self.settings = {
+            name: min(INTEGER_RANGES.get(kind, (0, 1))[1], MAX_DIMENSION) for name, kind in steering.items()
+        }
+        self.settings |= dict.fromkeys(trip_names(source).values(), MAX_DIMENSION)
         self.batch_axes = dict.fromkeys(inputs, source.batch_axis) | _recurrent_batch_axes(source, inputs)
         self.declared = {name: _labels(name, dims, self.batch_axes[name]) for name, dims in inputs.items()}
         shapes = list(self.declared.values())
@@ -45,19 +54,20 @@ class Dimensions:
         self.sums = {name: terms for name in self.names if (terms := _terms(name, self.names))}
         leading = [shape[self.batch_axes[name]] for name, shape in self.declared.items() if len(shape) > 1]
         self.batch_names = _batch_names(self.declared, self.batch_axes) | source.batch_aliases
-        shared = leading[0] if leading and len(shapes[0]) > 1 and len(set(leading)) == 1 else 1
+        data = [shape for name, shape in self.declared.items() if name not in steering]
+        shared = leading[0] if leading and len(data[0]) > 1 and len(set(leading)) == 1 else 1
         self.fixed_batch = None if self.batch_names else shared if isinstance(shared, int) else 1
 
     def bind(
         self, dims: Mapping[str, int], batch: int | None, others: Iterable[str] = ()
     ) -> tuple[dict[str, int], int]:
         """The size of every named dimension but the batch, and the batch size. `dims` may also name `others`."""
-        names = list(dict.fromkeys([*self.names, *others]))
+        names = list(dict.fromkeys([*self.bindable, *others]))
         for name in dims:
             if name not in names and name != "batch":
                 known = f"Its dimensions are: {', '.join(names)}." if names else "All its sizes are fixed."
                 raise InputError(f"The model has no dimension {name!r}.{suggestion(name, names)} {known}")
-        sizes = {name: checked_size(name, size) for name, size in {**self._defaults, **dims}.items()}
+        sizes = {name: self.checked(name, size) for name, size in {**self._defaults, **dims}.items()}
         batches = {sizes.pop(name) for name in {*self.batch_names, "batch"} if name in sizes}
         batches |= set() if batch is None else {checked_size("batch", batch)}
         if len(batches) > 1:
@@ -68,6 +78,15 @@ class Dimensions:
                 f"give, say, dims={{{unbound[0]!r}: 128}} or --dim {unbound[0]}=128."
             )
         return sizes, batches.pop() if batches else checked_size("batch", self._default_batch or self.fixed_batch or 1)
+
+    @property
+    def bindable(self) -> list[str]:
+        return [*self.names, *self.settings]
+
+    def checked(self, name: str, size: object) -> int:
+        if name not in self.settings or name in self.names:
+            return checked_size(name, size)
+        return checked_size(name, int(size) if isinstance(size, bool | np.bool_) else size, 0, self.settings[name])
 
     def possible_batches(self) -> list[str]:
         """The other dimensions that are named like a batch, and that come first in an input or follow its length."""
@@ -158,13 +177,13 @@ def least_size(name: str) -> int:
     return 0 if "past" in name else 1  # A decoder's cache of earlier tokens starts empty.
 
 
-def checked_size(name: str, size: object) -> int:
-    least = least_size(name)
+def checked_size(name: str, size: object, least: int | None = None, most: int = MAX_DIMENSION) -> int:
+    least = least_size(name) if least is None else least
     if (
         isinstance(size, bool)
         or not isinstance(size, numbers.Real)
-        or not least <= float(size) <= MAX_DIMENSION
+        or not least <= float(size) <= most
         or float(size) % 1
     ):
-        raise InputError(f"{name} must be a whole number from {least} to {MAX_DIMENSION:,}, not {size!r}.")
+        raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {size!r}.")
     return int(float(size))

@@ -153,7 +153,7 @@ def load_one_of_many(
         return _noting_file(model if isinstance(model, Decoder) else load_model(model, batch=batch), source, {})
     is_loaded = weight_inputs is None and isinstance(source, Model)
     graph, name = (source._unbound, source.name) if is_loaded else read(source, None, weight_inputs, kept=outputs)
-    names = {"batch", *Dimensions(graph).names, *options(graph)}
+    names = {"batch", *Dimensions(graph).bindable, *options(graph)}
     own = {key: size for key, size in checked_dims(dims).items() if key in names}
     ends = [each for each in checked_names("outputs", outputs) if tensors_named(graph, each)] or None
     if is_loaded or ends:

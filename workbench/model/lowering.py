@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,29 +13,35 @@ from onnx import TensorProto
 
 from workbench.core.errors import InputError, UnsupportedError, WorkbenchError
 from workbench.ir import Graph, Layer, Shape, Tensor
-from workbench.ir.constants import MAX_KNOWN_ELEMENTS, fixed_values, known_values, stored, values_of
+from workbench.ir.constants import MAX_KNOWN_ELEMENTS, fixed_values, stored, values_of
 from workbench.ir.emitter import Emitter
 from workbench.ir.passes.folding import needed
 from workbench.ir.passes.pipeline import simplify
 from workbench.ir.sizes import sample
 from workbench.ir.types import Batch, Role
+from workbench.model.control.branches import take_branch
+from workbench.model.control.loops import Loop
+from workbench.model.control.settings import CONTROL_FLOW, steering_inputs, trip_names
+from workbench.model.control.walk import Place
 from workbench.model.dimensions import Dimensions
 from workbench.model.operators import OPERATORS
 from workbench.model.operators.own.advice import advice
 from workbench.model.operators.table import FLOAT_TYPES, INTEGER_RANGES, Node, element_of, operator_name, real_values
-from workbench.model.source import Source, names_used, unused_name
+from workbench.model.source import Source, names_read, names_used, unused_name
 from workbench.model.weights import AbsentWeight, StoredWeight, Weight
 
 MAX_TENSOR_ELEMENTS = 2**40
 _WEIGHT_TYPES = (*FLOAT_TYPES, TensorProto.INT4, TensorProto.UINT4, TensorProto.INT8, TensorProto.UINT8)
 _MAX_EVALUATED_ELEMENTS = 2**20
 _EAGER_ELEMENTS = 8  # Shapes are computed as they come, or a long chain of them would overflow the stack.
+_OUTERMOST = Place({})
 
 
 class Lowering:
     """The state of a walk. A value that is missing from `tensors` comes from an unsupported node.
 
-    `nodes` has a record of each node, and `layers` those whose result is not known beforehand.
+    `nodes` has a record of each node, and `layers` those whose result is not known beforehand. The body of a loop is
+    lowered for one turn. That can only be counted, as `counts_loops` then says, unless the walk `runs_loops`.
     """
 
     def __init__(self, opset: int) -> None:
@@ -47,6 +54,12 @@ class Lowering:
         self.layers: list[Layer] = []
         self.refusals: list[str] = []
         self._walked: onnx.GraphProto | None = None  # The outermost.
+        self.carried: dict[str, str] = {}  # For each state of a loop, the value that a turn hands on.
+        self.runs_loops = self.counts_loops = False
+        self._steering: dict[str, int] = {}
+        self._trip_names: dict[str, str] = {}
+        self._inner_layers: dict[tuple[str | int, ...], str] = {}
+        self._serial = 0
         self._made_up: set[str] = set()  # Constants that come from weights that the file leaves out.
         self._name_counts: dict[str, int] = {}
         self._names: set[str] = set()
@@ -64,6 +77,10 @@ class Lowering:
             self.add_input(value.name, input_shapes[value.name], value.type.tensor_type.elem_type, axes.get(value.name))
         for name, weight in source.weights.items():
             self.add_weight(name, weight)
+        self._steering, self._trip_names = steering_inputs(source), trip_names(source)
+        for name, value in source.fixed_inputs.items():
+            self.add_weight(name, StoredWeight.of(np.full(input_shapes[name], value, self._dtype(name))))
+            self.tensors[name].role = "constant"
 
     def add_input(self, name: str, shape: Shape, element_type: int, batch_axis: int | None = None) -> None:
         x = self.inputs[name] = Tensor(name, shape)
@@ -88,15 +105,84 @@ class Lowering:
 
     def add_node(self, proto: onnx.NodeProto, wanted: set[str] | None = None) -> None:
         """Lower one node, of whose outputs only those in `wanted` matter."""
-        operator = operator_name(proto)
-        layer = self.emitter.layer = self._layer_name(proto)
-        ready = all(name in self.tensors for name in proto.input if name)
+        self._add(proto, self._layer_name(proto), wanted, _OUTERMOST)
+
+    def add_step(self, proto: onnx.NodeProto, layer: str) -> None:
+        """Lower a node that is part of another's layer."""
+        del self.tensors[proto.output[0]]
+        self.emitter.layer = layer
+        self._lower(proto, proto.op_type, None)
+
+    def add_subgraph(
+        self, graph: onnx.GraphProto, arguments: Sequence[str], place: Place, leaving_out: Iterable[int] = ()
+    ) -> Place:
+        """Its values get new names each time, which the result tells, and its layers the same."""
+        own, skipped = dict(zip((value.name for value in graph.input), arguments, strict=True)), set(leaving_out)
+        inner, wanted, nodes = Place(ChainMap(own, dict(place.names)), place.path), names_used((), graph), []
+        for at, node in reversed(list(enumerate(graph.node))):
+            if not wanted.isdisjoint(node.output):
+                wanted.update(names_read(node))
+                nodes += [(at, node)] * (at not in skipped)
+        self._serial += 1
+        made = [*(tensor.name for tensor in graph.initializer), *(name for node in graph.node for name in node.output)]
+        own |= {name: f"{name}@{self._serial}" for name in made if name and name not in own}
+        for tensor in graph.initializer:
+            if own[tensor.name] not in self.tensors:
+                self.add_weight(own[tensor.name], StoredWeight.of(onnx.numpy_helper.to_array(tensor)))
+        wanted = set(map(inner.of, wanted))
+        for at, node in reversed(nodes):
+            if (key := (*place.path, at)) not in self._inner_layers:
+                self._inner_layers[key] = self._layer_name(node)
+            self._add(node, self._inner_layers[key], wanted, inner)
+        return inner
+
+    def new_value(self, stem: str, tensor: Tensor, element_type: int) -> str:
+        """Names a value that the model has no name for."""
+        self._serial += 1
+        name = f"{stem}@{self._serial}"
+        self.tensors[name], self.types[name] = tensor, element_type
+        return name
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that takes back the nodes that are lowered after this."""
+        undo_operations, marks = self.emitter.checkpoint(), (len(self.nodes), len(self.layers), len(self.refusals))
+
+        def undo() -> None:
+            undo_operations()
+            del self.nodes[marks[0] :], self.layers[marks[1] :], self.refusals[marks[2] :]
+
+        return undo
+
+    def advice(self, names: Iterable[str], loop: str | None = None) -> str:
+        """How `dims` can settle what these values decide, for the end of a refusal."""
+        pending = set(names)
+        for node in reversed(self.nodes):
+            if not pending.isdisjoint(node.outputs):
+                pending.update(name for name in node.inputs if name and not self.tensors[name].is_constant)
+        inputs = [name for name in self.inputs if name in pending and not self.tensors[name].is_constant]
+        if inputs and all(name in self._steering for name in inputs):
+            name, what = inputs[0], f"the input {inputs[0]!r} a value"
+        elif loop in self._trip_names:
+            name, what = self._trip_names[loop], "the count at which to cost it"
+        else:
+            return ""
+        value = 16 if loop and self._steering.get(name) != TensorProto.BOOL else 1
+        return f". Give {what}, as dims={{{name!r}: {value}}} or --dim {name}={value}"
+
+    def _dtype(self, name: str) -> np.dtype:
+        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(self.types[name]))
+
+    def _add(self, proto: onnx.NodeProto, layer: str, wanted: set[str] | None, place: Place) -> None:
+        operator, self.emitter.layer = operator_name(proto), layer
+        ready = all(place.of(name) in self.tensors for name in proto.input if name)
         try:
             if ready and operator == "If":
-                self._take_branch(proto)
+                take_branch(self, proto, place)
+            elif ready and operator in CONTROL_FLOW:
+                Loop(self, proto, place, self.opset).lower()
             elif ready:
-                self._lower(proto, operator, wanted)
-            elif operator not in OPERATORS:
+                self._lower(_renamed(proto, place), operator, wanted)
+            elif operator not in OPERATORS and operator not in CONTROL_FLOW:
                 raise UnsupportedError()
         except UnsupportedError as error:
             self.refusals.append(f"{layer} ({operator}: {error})" if str(error) else f"{layer} ({operator})")
@@ -213,19 +299,14 @@ class Lowering:
         except Exception:  # The evaluator has no error class of its own. The node is then reported as unsupported.
             return None
 
-    def _take_branch(self, proto: onnx.NodeProto) -> None:
-        holds = (known_values(self.tensors[proto.input[0]], "a condition") > 0).any()
-        layer, branch = (
-            self.emitter.layer,
-            onnx.helper.get_node_attr_value(proto, "then_branch" if holds else "else_branch"),
-        )
-        for tensor in branch.initializer:
-            self.add_weight(tensor.name, StoredWeight.of(onnx.numpy_helper.to_array(tensor)))
-        self.add_graph(branch)
-        for name, value in zip(proto.output, branch.output, strict=True):
-            if value.name in self.tensors:
-                self.tensors[name], self.types[name] = self.tensors[value.name], self.types[value.name]
-                self.nodes.append(Layer(layer, "Identity", (value.name,), (name,), (0,)))
+
+def _renamed(proto: onnx.NodeProto, place: Place) -> onnx.NodeProto:
+    if place is _OUTERMOST:
+        return proto
+    node = onnx.NodeProto()
+    node.CopyFrom(proto)
+    node.input[:], node.output[:] = map(place.of, proto.input), map(place.of, proto.output)
+    return node
 
 
 def _declare(tensor: Tensor, element_type: int) -> None:

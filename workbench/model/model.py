@@ -17,16 +17,16 @@ from onnx import TensorProto
 from workbench.core import display
 from workbench.core.errors import InputError, UnsupportedError
 from workbench.core.options import check_count
-from workbench.ir import Graph, Repeat
+from workbench.ir import Graph, Layer, Repeat
 from workbench.model import parameters
 from workbench.model.bound import Bound
-from workbench.model.dimensions import Shapes
+from workbench.model.dimensions import Dimensions, Shapes
 from workbench.model.exporters.onnx_file import as_loaded, serialized, write_onnx
 from workbench.model.layout import change_layout
 from workbench.model.lowering import Lowering
 from workbench.model.reference import engines as reference
 from workbench.model.reference.engines import Reference
-from workbench.model.source import Source
+from workbench.model.source import Source, every_node
 from workbench.model.training.recipe import Recipe
 from workbench.storage.files import user_path
 from workbench.storage.keys import shown
@@ -89,18 +89,19 @@ class Model:
     @cached_property
     def digest(self) -> str:
         """A hash of the graph, the weights and the bound dimensions."""
-        return hashlib.sha256(f"{self._unbound.digest}{self._input_shapes}".encode()).hexdigest()
+        settings = sorted((name, self.dims[name]) for name in Dimensions(self._unbound).settings if name in self.dims)
+        return hashlib.sha256(f"{self._unbound.digest}{self._input_shapes}{settings or ''}".encode()).hexdigest()
 
     @cached_property
     def macs(self) -> int:
         """Multiply-accumulates in the convolutions and matrix products of one batch."""
         self._lowering.check_supported()
-        return sum(layer.macs for layer in self._lowering.layers)
+        return sum(layer.macs * layer.times for layer in self._lowering.layers)
 
     @cached_property
     def tolerance(self) -> float:
         """The largest `max_error` that `verify` accepts, which follows from the model's own precision."""
-        operators = {node.op_type for node in self._source.proto.graph.node}
+        operators = {node.op_type for node in every_node(self._source.proto.graph)}
         if any(operator.startswith("DynamicQuantize") for operator in operators):
             return 1e-1
         if any(operator.startswith(("QuantizeLinear", "QLinear", "QGemm")) for operator in operators):
@@ -151,7 +152,7 @@ class Model:
         def of(names: Iterable[str]) -> list[tuple[int, ...]]:
             return [tensors[name].shape for name in names if name in tensors]
 
-        rows = [(x.name, x.operator, of(x.inputs), of(x.outputs)) for x in self._lowering.layers]
+        rows = [(x.name, x.operator, of(x.inputs), of(x.outputs)) for x in self._layers]
         return layer_table(rows, "operator", "input_shapes", "output_shapes")
 
     def operator_counts(self) -> dict[str, int]:
@@ -171,9 +172,12 @@ class Model:
         counts, packed = Counter[str](), parameters.packed_sizes(self._lowering)
         for name, owner in parameters.all_parameters(self._source, self._lowering).items():
             counts[owner] += packed.get(name, self._lowering.tensors[name].size)
+        macs = Counter[str]()
+        for layer in self._lowering.layers:
+            macs[layer.name] += layer.macs * layer.times
         rows = [
-            (layer.name, layer.operator, self._lowering.tensors[layer.outputs[0]].shape, counts[layer.name], layer.macs)
-            for layer in self._lowering.layers
+            (x.name, x.operator, self._lowering.tensors[x.outputs[0]].shape, counts[x.name], macs[x.name])
+            for x in self._layers
         ]
         return layer_table(rows, "operator", "output_shape", "parameters", "macs")
 
@@ -185,7 +189,7 @@ class Model:
         """Seeded inputs by name. Integers stay within the tables that they index."""
         check_count("seed", seed, 0)
         arrays = reference.random_inputs(self.primitives(), self._lowering.types, seed)
-        return arrays | reference.full_lengths(self.primitives(), arrays)
+        return arrays | reference.full_lengths(self.primitives(), arrays) | self._bound.fixed_inputs()
 
     def reference(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The outputs of the model's own file by name, from onnxruntime, or if that fails from ONNX's evaluator."""
@@ -193,7 +197,10 @@ class Model:
             raise UnsupportedError(f"{self.name} came without its weights, so its outputs cannot be checked.")
         if not isinstance(inputs, Mapping):
             raise InputError(f"inputs must be a dict of arrays by name, as random_inputs gives, not {shown(inputs)}.")
-        feeds = {}
+        feeds, fixed = {}, self._bound.fixed_inputs()
+        for name in (name for name in fixed if name in inputs and np.any(inputs[name] != fixed[name])):
+            raise InputError(f"{self.name} was loaded with {name}={self.dims[name]}. Load it again for another value.")
+        inputs = {**inputs, **fixed}
         for name, shape in self._input_shapes.items():
             if name not in inputs or np.shape(inputs[name]) != shape:
                 raise InputError(f"{self.name} needs an input {name!r} of shape {shape}.")
@@ -302,6 +309,13 @@ class Model:
     @property
     def _lowering(self) -> Lowering:
         return self._bound.lowering
+
+    @property
+    def _layers(self) -> list[Layer]:
+        """Each once. Of a loop's that are written out, the last turn's."""
+        layers = self._lowering.layers
+        last = {layer.name: layer for layer in layers}
+        return [layer for layer in layers if last[layer.name] is layer]
 
     @property
     def _input_shapes(self) -> Shapes:

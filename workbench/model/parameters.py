@@ -183,7 +183,7 @@ def _weights_read(
 ) -> dict[str, tuple[str, list[str]]]:
     """Each layer's operator, and the float weights that it reads, directly or through constant nodes."""
     makers = {name: node for node in lowering.nodes for name in node.outputs}
-    found = {}
+    found: dict[str, tuple[str, list[str]]] = {}
     for layer in lowering.layers:
         seen: dict[str, None] = {}
         pending = inputs_of(layer)[::-1] if any(map(lowering.is_float, layer.outputs)) else []
@@ -192,7 +192,8 @@ def _weights_read(
             if name not in seen and lowering.is_float(name) and lowering.tensors[name].is_constant:
                 seen[name] = None
                 pending += inputs_of(makers[name])[::-1] if name in makers else []
-        found[layer.name] = layer.operator, [name for name in seen if name in source.weights]
+        earlier = found[layer.name][1] if layer.name in found else []  # In the other turns of a loop.
+        found[layer.name] = layer.operator, [*earlier, *(x for x in seen if x in source.weights and x not in earlier)]
     return found
 
 

@@ -42,7 +42,8 @@ class Rebatched:
     def split(self, inputs: Arrays) -> list[Arrays]:
         """As batches of the old size. The last is filled up from the first."""
         batches = np.resize(np.arange(self.new), (math.ceil(self.new / self.old), self.old))
-        return [{name: x.take(chosen, self.places[name].axis) for name, x in inputs.items()} for chosen in batches]
+        axes = {name: self.places[name].axis for name in inputs if name in self.places}
+        return [inputs | {name: inputs[name].take(chosen, axis) for name, axis in axes.items()} for chosen in batches]
 
     def join(self, batches: Sequence[Arrays]) -> Arrays:
         """The outputs of the batches that `split` made, as one."""
@@ -79,7 +80,7 @@ def _rebatched(source: Source, shapes: Shapes, axes: Mapping[str, int], old: int
             rewriter.rewrite(node)
     except UnsupportedError as error:
         raise InputError(f"it would need {error}") from None
-    rewritten = Source(rewriter.proto, rewriter.weights, batch_axis=source.batch_axis)
+    rewritten = Source(rewriter.proto, rewriter.weights, fixed_inputs=source.fixed_inputs, batch_axis=source.batch_axis)
     return Rebatched(rewritten, rewriter.shapes, old, new, rewriter._places)
 
 

@@ -49,6 +49,7 @@ class Source:
     zoo_options: Mapping[str, Option] = field(default_factory=dict)
     remake: Callable[[Mapping[str, int]], Source] | None = None  # The zoo's network again, at other sizes.
     sizes: Mapping[str, int] = field(default_factory=dict)  # Those that `resizing` has built in.
+    fixed_inputs: Mapping[str, int] = field(default_factory=dict)  # The flags and counts that `dims` gave a value.
     batch_axis: int = 0  # Of the inputs.
     batch_aliases: frozenset[str] = frozenset()  # The dimensions elsewhere that the graph shows to be the batch.
     has_own_operators: bool = False  # Whether `proto` holds what a user's functions wrote.

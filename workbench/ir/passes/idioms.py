@@ -76,10 +76,13 @@ def _merged(graph: Graph, found: Found) -> tuple[Layer, ...]:
 
     merged = {}
     for operation in found:
-        if (layer := owners.get(operation.layer)) and (names := operands(operation, layer)):
+        layer = owners.get(operation.layer)
+        if layer and layer.times != 1 and found[operation].isdisjoint(layer.operations):
+            continue  # The function is that of all the turns of a loop, and the layer that of one.
+        if layer and (names := operands(operation, layer)):
             places = tuple(range(len(names)))
             merged[layer.name] = Layer(
-                layer.name, operator_of(operation), tuple(names), layer.outputs, places, (operation,)
+                layer.name, operator_of(operation), tuple(names), layer.outputs, places, (operation,), times=layer.times
             )
     return tuple(needed([merged.get(layer.name, layer) for layer in graph.layers], graph.outputs))
 

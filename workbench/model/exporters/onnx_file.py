@@ -38,7 +38,8 @@ def as_loaded(model: Bound) -> onnx.ModelProto:
     """The user's own graph, with the sizes in its metadata, so that a copy is still verified against that graph."""
     source = model.unbound
     proto = (source.original or source).whole(source.proto.graph.input)
-    sizes = {name: model.dims[name] for name in Dimensions(source).names if name in model.dims} | {"batch": model.batch}
+    sizes = {name: model.dims[name] for name in Dimensions(source).bindable if name in model.dims}
+    sizes["batch"] = model.batch
     onnx.helper.set_model_props(proto, {SIZE_KEY + name: str(size) for name, size in sizes.items()})
     return proto
 

@@ -15,6 +15,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from workbench.core.errors import InputError, WorkbenchWarning
+from workbench.model.control.hoisting import hoist_from_subgraphs
 from workbench.model.importers import functions, weightless
 from workbench.model.lowering import MAX_TENSOR_ELEMENTS
 from workbench.model.operators.table import FLOAT_TYPES
@@ -164,6 +165,7 @@ def _simplified(original: Source, file: onnx.ModelProto, declared: set[str] | No
         used = names_used(graph.node, graph)
         weights = {name: weight for name, weight in weights.items() if name in used}
     weights |= weightless.take_weight_inputs(graph, declared)
+    weights |= {tensor.name: _weight(tensor, None) for tensor in hoist_from_subgraphs(graph, weights)}
     _hoist_weights(graph, weights)
     sizes = {
         entry.key.removeprefix(SIZE_KEY): whole_number(entry.value, entry.key, 0)
@@ -180,7 +182,7 @@ def _simplified(original: Source, file: onnx.ModelProto, declared: set[str] | No
 def _hoist_weights(graph: onnx.GraphProto, weights: dict[str, Weight]) -> None:
     """Some files keep their weights in Constant or ConstantOfShape nodes. As weights they are counted and learnt."""
     makers = {node.output[0]: node for node in graph.node if node.op_type in ("Constant", "ConstantOfShape")}
-    products = [node for node in graph.node if node.op_type in ("Conv", "Gemm", "MatMul")]
+    products = [node for node in every_node(graph) if node.op_type in ("Conv", "Gemm", "MatMul")]
     read = [name for node in products for name in node.input[1:2]]
     # Where most products read initializers, constant nodes are only constants.
     if sum(name in makers for name in read) <= sum(name in weights for name in read):

@@ -10,6 +10,7 @@ from workbench.model.operators import (  # noqa: F401
     quantization,
     recurrent,
     resizing,
+    sequences,
     shapes,
     windows,
 )

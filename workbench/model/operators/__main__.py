@@ -12,7 +12,7 @@ _INTRODUCTION = """\
 These {count} ONNX operators are lowered to the primitives that back ends cost. Any other operator, and any attribute,
 input or output that its rule does not handle, makes the result `unsupported`, with every such node listed.
 
-Three kinds of node need no rule: one that no output depends on, an `If` whose condition is constant, and a standard
+Three kinds of node need no rule: one that no output depends on, [`If`, `Loop` and `Scan`](models.md), and a standard
 operator whose inputs are all small constants, which is computed on loading. Shapes, axes, pads and the like must be
 constant once the model's dimensions are bound. [Models](models.md) says what is folded, and how this is checked.
 """

@@ -15,7 +15,6 @@ from workbench.ir.emitter import Emitter, positive_axis
 from workbench.ir.sizes import ceil_divide, maximum, sample, varies
 from workbench.ir.views import Expand, Overwrite, Tile, Triangle, Varying
 from workbench.model.operators.table import Node, family
-from workbench.model.source import MAX_NODES
 
 operator = family("Data movement")
 
@@ -87,44 +86,6 @@ def _split(e: Emitter, node: Node) -> list[Tensor]:
         raise InputError(f"parts of {sizes} do not add up to the {length} elements of axis {axis}")
     sizes = sizes or [ceil_divide(length, node.output_count)] * node.output_count
     return [e.slice(x, axis, start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
-
-
-@operator("SplitToSequence", note="For `SequenceAt` and `ConcatFromSequence` to read.")
-def _split_to_sequence(e: Emitter, node: Node) -> Tensor:
-    x, sizes, keep = node[0], node.integers("split", 1), node.attribute("keepdims", 1)
-    axis = positive_axis(node.attribute("axis", 0), x)
-    length = x.shape[axis]
-    if sizes and getattr(node.setting(1), "shape", ()):
-        edges = list(accumulate(sizes, initial=0))
-    else:
-        step = sizes[0] if sizes else 1
-        if (count := ceil_divide(length, step)) > MAX_NODES:
-            raise UnsupportedError(f"more than {MAX_NODES:,} parts")
-        edges = [*(index * step for index in range(count)), length]
-    parts = [e.slice(x, axis, start, stop) for start, stop in pairwise(edges)]
-    sequence = e.tensor(())
-    e.sequences[sequence] = parts if sizes or keep else [e.take(part, axis, np.array(0)) for part in parts]
-    return sequence
-
-
-def _sequence(e: Emitter, node: Node) -> list[Tensor]:
-    if node[0] not in e.sequences:
-        raise InputError("its input is not a sequence")
-    return e.sequences[node[0]]
-
-
-@operator("SequenceAt", note="A constant position.")
-def _sequence_at(e: Emitter, node: Node) -> Tensor:
-    return _sequence(e, node)[node.integers("position", 1)[0]]
-
-
-@operator("ConcatFromSequence")
-def _concat_from_sequence(e: Emitter, node: Node) -> Tensor:
-    parts, axis = _sequence(e, node), node.required("axis")
-    if node.attribute("new_axis", 0):
-        axis %= len(parts[0].shape) + 1
-        parts = [e.reshape(part, (*part.shape[:axis], 1, *part.shape[axis:])) for part in parts]
-    return e.concat(parts, axis)
 
 
 @operator("Slice")

@@ -1,0 +1,1 @@
+"""Control flow: `If`, `Loop` and `Scan`, and the values in `dims` that steer them."""
