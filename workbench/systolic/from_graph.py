@@ -86,7 +86,13 @@ def _appends(move: Move) -> bool:
 
 def _layers(graph: Graph) -> Iterator[_Group]:
     operators = {layer.name: layer.operator for layer in graph.layers}
-    for name, run in itertools.groupby(graph.operations, lambda each: each.layer):
+    # A Quantize and the Dequantize after it are one pass, as the integers between them need not be stored.
+    owners, makers = {}, {each.output: each.layer for each in graph.operations if not isinstance(each, Repeat)}
+    for before, each in itertools.pairwise(graph.operations):
+        pair = operators.get(before.layer, "").rpartition(".")[2], operators.get(each.layer, "").rpartition(".")[2]
+        if pair == ("QuantizeLinear", "DequantizeLinear") and makers.get(each.inputs[0]) == before.layer:
+            owners[before.layer] = each.layer
+    for name, run in itertools.groupby(graph.operations, lambda each: owners.get(each.layer, each.layer)):
         operator = operators.get(name, name)
         pending: list[Operation] = []
         for each in run:
@@ -131,6 +137,7 @@ class _Launches:
         self._scores: set[Tensor] = set()
         uses = Counter([*results, *(tensor for operation in given for tensor in operation.inputs)])
         self._read_once = {operation.output: operation for operation in given if uses[operation.output] == 1}
+        self._regrouped = {tensor for operation in given for tensor in self._slices_within(operation)}
         groups = [group._replace(operations=self._without_views(group)) for group in groups]
         operations = [operation for group in groups for operation in group.operations]
         self._results = {self._root(tensor) for tensor in results}
@@ -149,6 +156,18 @@ class _Launches:
     def _root(self, tensor: Tensor) -> Tensor:
         return self._roots.get(tensor, tensor)
 
+    def _slices_within(self, join: Operation) -> list[Tensor]:
+        """Slices of one tensor that are joined to as many elements again, as patches are, take one pass in all."""
+        if not (isinstance(join, Move) and isinstance(join.view, views.Concat)):
+            return []
+        slices, sources = [], set()
+        for tensor in join.inputs:
+            while isinstance(step := self._read_once.get(tensor), Move) and isinstance(step.view, views.Slice):
+                slices.append(tensor)
+                tensor = step.inputs[0]
+            sources.add(tensor)
+        return slices if len(sources) == 1 and sources.pop().size == join.output.size else []
+
     def _without_views(self, group: _Group) -> list[Operation]:
         """Left out too is what a product or a pooling does itself: a bias, a mean's division, a layout of weights."""
         kept: list[Operation] = []
@@ -157,6 +176,7 @@ class _Launches:
         for operation in group.operations:
             source = self._root(operation.inputs[0])
             is_free = isinstance(operation, Move) and (operation.keeps_order or operation.inputs[0].role == "cache")
+            is_free |= operation.output in self._regrouped
             if isinstance(operation, Move) and operation.output in self._keys:
                 is_free |= isinstance(operation.view, views.Transpose)
             elif isinstance(operation, Move) and isinstance(operation.view, views.Transpose) and has_product:
