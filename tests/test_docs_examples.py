@@ -118,17 +118,17 @@ def module(monkeypatch):
     """The architecture page's examples, with the names that `arithmetic.py` gives its rules."""
     module = ModuleType("ideal_backend")
     monkeypatch.setitem(sys.modules, module.__name__, module)
-    monkeypatch.setitem(OPERATORS, "Atanh", None)  # so that it leaves the table again
+    monkeypatch.setitem(OPERATORS, "Expm1", None)  # so that it leaves the table again
     vars(module).update({name: getattr(arithmetic, name) for name in ("operator", "Emitter", "Node", "Tensor")})
     run(ARCHITECTURE, vars(module))
     return module
 
 
-def test_the_example_of_an_operator_computes_what_onnxruntime_does(module):
-    graph = "g (float[1, 8] x) => (float[1, 8] y) { t = Sigmoid(x) y = Atanh(t) }"
-    model = wb.load_model(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}'))
+def test_the_example_of_an_operator_computes_what_onnx_does(module):
+    graph = "g (float[1, 8] x) => (float[1, 8] y) { t = Sigmoid(x) y = Expm1(t) }"
+    model = wb.load_model(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 29]> {graph}'))
     assert wb.evaluate(model, "isaac", fidelity="verify").status == "ok"
-    assert wb.analyze(model, free="batch").grid(batch=3)["flops"][0] == 3 * 8 * (4 + 5)
+    assert wb.analyze(model, free="batch").grid(batch=3)["flops"][0] == 3 * 8 * (4 + 2)
 
 
 def test_the_example_of_a_graph_prints_what_the_page_shows(module):

@@ -120,10 +120,10 @@ def test_the_command_prints_formulas_tables_and_refusals(capsys, tmp_path):
     assert document["layers"][0]["macs"] == "117600*batch"
     assert "backward" in run("lenet", "--mode", "training")
     assert run("lenet", "--by", "row", status=2) == ""
-    text = '<ir_version: 9, opset_import: ["": 20]> g (float[1, 4] x) => (float[1, 4] y) { y = Atan(x) }'
+    text = '<ir_version: 9, opset_import: ["": 20]> g (float[1, 4] x) => (float[1, 4] y) { y = Det(x) }'
     onnx.save(onnx.parser.parse_model(text), tmp_path / "odd.onnx")
     document = json.loads(run(str(tmp_path / "odd.onnx"), "--json", status=1))
-    assert document["status"] == "unsupported" and "Atan" in document["reason"] and document["flops"] is None
+    assert document["status"] == "unsupported" and "Det" in document["reason"] and document["flops"] is None
 
 
 @pytest.mark.parametrize("name", ["seq-len", "S", "sequence length", "len", "in", "2d"])

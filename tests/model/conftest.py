@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx.backend.test.loader import load_model_tests
 
@@ -14,12 +15,14 @@ from workbench.ir import interpreter
 from workbench.ir.verifier import faults
 from workbench.model import load_model
 from workbench.model.operators import OPERATORS
+from workbench.model.operators.composed.noise import is_random
 
 # Which inputs stay activations. Elsewhere it is the first alone.
 BOTH = ("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual")
 ALL = ("And", "Or", "Xor", "Where", "Sum", "Mean", "Max", "Min", "Concat", "Einsum")
 ACTIVATIONS = dict.fromkeys(BOTH + ALL, range(9)) | {"Attention": range(6), "ScatterND": (0, 2)}
 ACTIVATIONS["ScatterElements"] = (0, 2)
+ACTIVATIONS |= dict.fromkeys(("RoiAlign", "ReverseSequence"), range(3))
 ACTIVATIONS |= dict.fromkeys(("Constant", "ConstantOfShape", "Range"), ())
 # Types that a float32 model also holds: indices, conditions and quantised numbers.
 TYPES = {np.dtype(name) for name in ("float32", "int64", "int32", "bool", "int8", "uint8")}
@@ -38,6 +41,8 @@ def cases():
     for test in tests:
         graph = test.model.graph
         if len(graph.node) != 1 or graph.node[0].op_type not in OPERATORS or "_expanded" in test.name:
+            continue
+        if is_random(graph.node[0].op_type):  # Its stored output is one draw.
             continue
         inputs, outputs = ([as_array(value) for value in values] for values in test.data_sets[0])
         if not all(isinstance(array, np.ndarray | np.generic) and array.dtype in TYPES for array in inputs + outputs):
@@ -114,5 +119,25 @@ def check():
             assert outputs[name].shape == expected.shape
             assert np.abs(outputs[name] - expected).max() <= model.tolerance * np.abs(expected).max()
         return [getattr(step, "function", type(step).__name__) for step in graph.operations]
+
+    return compare
+
+
+@pytest.fixture
+def agrees():
+    """Asserts that a model's primitives give what onnxruntime does for it, or for the one that it is `like`."""
+
+    def compare(proto, tolerance=2e-5, like=None, inputs=None, **options):
+        model, settings = load_model(proto, **options), onnxruntime.SessionOptions()
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        settings.log_severity_level, settings.intra_op_num_threads = 4, 1
+        session = onnxruntime.InferenceSession((like or proto).SerializeToString(), settings)
+        inputs = inputs or model.random_inputs(0)
+        assert not faults(model.graph()) + faults(model.primitives())
+        outputs = interpreter.run(model.primitives(), inputs)
+        for found, expected in zip(outputs.values(), session.run(list(outputs), inputs), strict=True):
+            scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+            np.testing.assert_allclose(found, expected.astype(np.float32), 0, tolerance * scale, strict=True)
+        return model
 
     return compare

@@ -22,6 +22,7 @@ CASES_AN_OPERATOR = 6  # Spread over those that ONNX has, to keep the suite quic
 NO_GRADIENT = {
     *("And", "Or", "Xor", "Not", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"),
     *("ArgMax", "ArgMin", "Ceil", "Floor", "Round", "Sign", "OneHot", "BatchNormalization"),
+    *("Hardmax", "BitShift"),
 }
 
 
@@ -73,7 +74,8 @@ def is_within_its_domain(model, feeds):
 
 
 def needs_a_gradient(operator):
-    return operator not in NO_GRADIENT and OPERATORS[operator].family not in ("Quantisation", "Constants and shapes")
+    without = ("Quantisation", "Constants and shapes", "Random numbers", "Refused")
+    return operator not in NO_GRADIENT and OPERATORS[operator].family not in without
 
 
 def test_every_operator_in_the_node_tests_of_onnx(node_cases):
@@ -117,6 +119,20 @@ BODIES = [
     "y = com.microsoft.FastGelu(h, v)",
     "y = com.microsoft.Gelu(h)",
     "y = com.microsoft.QuickGelu(h)",
+    "a = com.microsoft.FusedMatMul<transA = 1, alpha = 0.5>(h, m) b = com.microsoft.TransposeMatMul(a, m) "
+    'c = com.microsoft.FusedMatMulActivation<activation = "Tanh">(b, m) d = com.microsoft.GemmFastGelu(c, m, v) '
+    'r = Gather(d, one) y = com.microsoft.FusedGemm<activation = "Tanh">(r, m, v)',
+    "a = com.microsoft.BiasAdd(h, v, h) b = com.microsoft.BiasSplitGelu(a, v) "
+    "y = com.microsoft.BiasSoftmax<axis = 2, is_inner_broadcast = 0>(b, b)",
+    "i = Unsqueeze(h, first) k = Reshape(m, kernel) a = com.microsoft.NhwcFusedConv(i, k, v, i) "
+    "b = com.microsoft.GroupNorm<groups = 2, activation = 1>(a, v, v) n = Transpose<perm = [0, 2, 3, 1]>(k) "
+    "c = com.microsoft.SkipGroupNorm<groups = 1, activation = 0>(b, v, v, i) d = com.microsoft.NhwcConv(c, n) "
+    "p = com.microsoft.NhwcMaxPool<kernel_shape = [1, 2]>(d) t = Transpose<perm = [0, 3, 1, 2]>(p) "
+    'y = com.microsoft.FusedConv<activation = "Tanh">(t, k, v)',
+    "i = Unsqueeze(h, first) g = Reshape(m, grid) y = com.microsoft.GridSample(i, g)",
+    "e = com.microsoft.EmbedLayerNormalization(tokens, , m, m, , v, v) a = Add(e, h) j = Concat<axis = 1>(m, w, m) "
+    "y = com.microsoft.Attention<num_heads = 2>(a, j)",
+    "s = Unsqueeze(h, last) y = DFT(s)",
     'r = Gather(h, one) y = ScatterElements<reduction = "add">(m, rows, r)',
     "y = Gather<axis = 1>(h, often)",
     "t = Transpose(m) a = MatMul(h, m) b = MatMul(a, t) y = MatMul(m, b)",
@@ -128,6 +144,7 @@ BODIES = [
 def test_the_other_operators(make_proto, body):
     random = np.random.default_rng(0).standard_normal
     constants = {"one": 1, "rows": np.repeat([[0], [2], [2], [-1]], 4, 1), "often": [0] * 40 + [2]}
+    constants |= {"first": [0], "last": [3], "kernel": [4, 4, 1, 1], "grid": [1, 2, 4, 2], "tokens": [[3, 0, 1, 1]]}
     text = f"g (float[2, 4, 4] x) => (float y) {{ h = Mul(x, w) {body} }}"
     assert_gradients(wb.load_model(make_proto(text, w=random((4, 4)), v=random(4), m=random((4, 4)), **constants)))
 

@@ -131,12 +131,12 @@ def test_constant_branches_sequences_and_operators_without_a_rule(check, make_pr
     body = """
         parts = SplitToSequence<axis=1>(x, two)
         part = SequenceAt(parts, one)
-        angle = Atan(k)
+        angle = Det(k)
         y = If(yes) <
             then_branch = a () => (float[] t) { t = Mul(part, angle) },
-            else_branch = b () => (float[] f) { f = Asin(part) }>
+            else_branch = b () => (float[] f) { f = Det(part) }>
     """
-    assert check(make_proto(graph([1, 6], body), two=2, one=1, yes=True, k=[0.3, 2.0])) == ["Move", "mul"]
+    assert check(make_proto(graph([1, 6], body), two=2, one=1, yes=True, k=[[0.3, 2.0], [1.0, 0.5]])) == ["Move", "mul"]
 
 
 def test_outputs_that_are_inputs_or_constants(check, make_proto):
@@ -146,17 +146,17 @@ def test_outputs_that_are_inputs_or_constants(check, make_proto):
 
 def test_every_unsupported_node_is_listed_but_not_a_dead_one(make_proto):
     body = """
-        [first] a = Asin(x)
+        [first] a = Det(x)
         b = Relu(a)
         [second] c = com.microsoft.Mystery(b)
         [third] d = Relu<surprise=1>(x)
-        [dead] e = Acos(x)
+        [dead] e = Det(x)
         y = Add(c, d)
     """
     with pytest.raises(UnsupportedError) as caught:
         load_model(make_proto(graph([1, 3], body)), batch=2).primitives()
     assert str(caught.value) == (
-        "3 nodes are not supported: first (Asin); second (com.microsoft.Mystery); third (Relu: attribute surprise)"
+        "3 nodes are not supported: first (Det); second (com.microsoft.Mystery); third (Relu: attribute surprise)"
     )
 
 

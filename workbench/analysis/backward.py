@@ -25,6 +25,7 @@ from workbench.core.errors import UnsupportedError
 from workbench.ir import Layer, counts
 from workbench.ir.sizes import Dim, sample, total
 from workbench.model.control.walk import STATE
+from workbench.model.operators.fused.layers import is_fused
 from workbench.model.operators.table import is_quantised
 from workbench.model.training.recipe import LOSSES, OPTIMIZERS, Recipe
 
@@ -262,7 +263,10 @@ class Training:
     def _compound(self, step: Counted, to: Sequence[int], reads: Sequence[Buffer]) -> None:
         """A layer with products among its steps. Each product has a gradient for either factor that needs one."""
         node, macs = step.layer, 2 * step.kernel.macs
-        if recurrences(node) or is_attention(node):
+        if node.operator in ("com.microsoft.Attention", "DeformConv") or is_fused(node.operator):
+            inner = sum(map(counts.macs, products(node)[3:]))  # Between the projections of the first two inputs.
+            macs = (step.kernel.macs - inner) * ((0 in to) + (1 in to)) + 2 * inner
+        elif recurrences(node) or is_attention(node):
             first = counts.macs(products(node)[0]) * (len(recurrences(node)) or 1)  # On the input, or for the scores.
             macs = first * ((0 in to) + (1 in to)) + (step.kernel.macs - first) * (1 + (2 in to))
         kernel = self._send(step, to, reads, step.kernel.flops - 2 * step.kernel.macs, macs)

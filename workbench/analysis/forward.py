@@ -15,6 +15,7 @@ from workbench.ir.sizes import Dim, total
 from workbench.model.control.walk import STATE
 from workbench.model.lowering import Lowering
 from workbench.model.operators import OPERATORS
+from workbench.model.operators.composed.noise import is_random
 from workbench.model.operators.table import element_of
 from workbench.model.parameters import all_parameters, packed_sizes
 from workbench.model.source import Source
@@ -24,6 +25,8 @@ GATHERS = ("Gather", "GatherElements", "GatherND", "SequenceAt")
 SOFTMAXES = ("Softmax", "LogSoftmax")
 LOOPS = ("Loop", "Scan")
 _TABLES = {  # The inputs of which an operator reads one row for each token.
+    "com.microsoft.EmbedLayerNormalization": (2, 3, 4),
+    "com.microsoft.QEmbedLayerNormalization": (2, 3, 4),
     "com.microsoft.GatherBlockQuantized": (0, 2, 3),
     "com.microsoft.GroupQueryAttention": (7, 8),
     "com.microsoft.RotaryEmbedding": (2, 3),
@@ -62,7 +65,8 @@ class ForwardKernels:
         self._activations = set(lowering.inputs) - set(source.fixed_inputs)
         self._states: dict[Tensor, Buffer] = {}  # A turn writes a state where the next reads it.
         for layer in layers:
-            if layer.operator == STATE or any(layer.inputs[index] in self._activations for index in layer.operands):
+            is_source = layer.operator == STATE or is_random(layer.operator)
+            if is_source or any(layer.inputs[index] in self._activations for index in layer.operands):
                 self._activations.update(layer.outputs)
                 self._add(layer, layer.name)
         unread = [self._buffer(name, "input") for name in lowering.inputs if name not in self.buffers]
@@ -232,7 +236,7 @@ class ForwardKernels:
         if states := [each.states[0].previous for each in recurrences(layer)]:
             gates = self.tensors[layer.inputs[2]].shape[1] // states[0].shape[-1]
             return [total(state.size for state in states) * (gates + 1)]
-        return [products(layer)[0].output.size] if is_attention(layer) else []
+        return [products(layer)[-2].output.size] if is_attention(layer) else []
 
 
 def recurrences(layer: Layer) -> list[Repeat]:

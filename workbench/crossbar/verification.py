@@ -12,6 +12,7 @@ from workbench.core.errors import UnsupportedError
 from workbench.crossbar import functional
 from workbench.crossbar.program import Program
 from workbench.hardware.costs import Costs
+from workbench.model.operators.composed.noise import is_random
 from workbench.model.weights import HOW_TO_DECLARE
 
 if TYPE_CHECKING:
@@ -41,6 +42,11 @@ def require_weights(model: Model) -> None:
 
 def verify(model: Model, program: Program, costs: Costs, seed: int, tolerance: Tolerance) -> dict[str, Any]:
     """The result columns `status`, `reason` and `max_error`."""
+    if drawn := next((layer for layer in model.primitives().layers if is_random(layer.operator)), None):
+        raise UnsupportedError(
+            f"{model.name} cannot be verified: {drawn.name} ({drawn.operator}) draws random numbers, and no two "
+            "runtimes draw the same. Use the `simulate` fidelity, or make the noise an input."
+        )
     count = THROUGHPUT_SAMPLES if program.mode == "throughput" else 1
     if program.image:  # before the inputs and the references, which are as large
         functional.check_size(program.image, count)

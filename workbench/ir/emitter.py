@@ -35,6 +35,7 @@ class Emitter(Checker):
 
     def __init__(self) -> None:
         super().__init__()
+        self.inputs: list[Tensor] = []  # The model's.
         self.operations: list[Operation | Repeat] = []
         self.spelt: list[Operation | Repeat] = []  # With those that were folded, or made before.
         self.producers: dict[Tensor, Operation] = {}

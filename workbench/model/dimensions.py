@@ -14,7 +14,7 @@ from workbench.model.control.settings import steering_inputs, trip_names
 from workbench.model.operators.table import INTEGER_RANGES
 from workbench.model.source import Source, attribute_of
 
-RECURRENT = ("RNN", "GRU", "LSTM")
+RECURRENT = ("RNN", "GRU", "LSTM", "DynamicQuantizeLSTM")
 
 # `dims` has this name for the batch, so no other dimension can have it.
 _BATCH = re.compile(r"batch(_?size)?", re.IGNORECASE)

@@ -85,6 +85,7 @@ class Lowering:
     def add_input(self, name: str, shape: Shape, element_type: int, batch_axis: int | None = None) -> None:
         x = self.inputs[name] = Tensor(name, shape)
         _declare(x, element_type)
+        self.emitter.inputs.append(x)
         if batch_axis is not None and isinstance(x.size, int) and x.size:
             x.batch = Batch(batch_axis, shape[batch_axis])
         self.tensors[name] = x if x.size else self.emitter.derive(shape, lambda: np.zeros(shape, np.float32))

@@ -28,6 +28,8 @@ _LEARNT_INPUTS: dict[str, Sequence[int]] = {
     **dict.fromkeys(("RNN", "GRU", "LSTM"), (0, 1, 2, 3, 7)),
     **dict.fromkeys(("Resize", "Upsample", "Clip", "Pad", "Pow", "Dropout", "CastLike", "RotaryEmbedding"), (0,)),
     **dict.fromkeys(("Shape", "Size", "Range", "OneHot", "Sin", "Cos"), ()),
+    **dict.fromkeys(("STFT", "GridSample", "RoiAlign"), (0,)),
+    **dict.fromkeys(("EyeLike", "RandomNormalLike", "RandomUniformLike"), ()),
     "Where": (1, 2),
 }
 # The inputs that hold a quantised operator's weights and biases, as opposed to scales and zero points.
@@ -37,6 +39,10 @@ _QUANTISED_INPUTS: dict[str, Sequence[int]] = {
     **dict.fromkeys(("DequantizeLinear", "GatherBlockQuantized"), (0,)),
     "MatMulNBits": (0, 1, 5),
     "QLinearConv": (3, 8),
+    "QLinearWhere": (1, 4),
+    "QAttention": (1, 2),
+    "QEmbedLayerNormalization": (2, 3, 4, 5, 6),
+    "DynamicQuantizeLSTM": (1, 2, 3, 7),
     "QGemm": (3, 6),
     "MatMulIntegerToFloat": (0, 1, 6),
     "DynamicQuantizeMatMul": (0, 1, 4),

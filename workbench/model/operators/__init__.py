@@ -3,6 +3,7 @@
 from workbench.model.operators import (  # noqa: F401
     arithmetic,
     attention,
+    composed,
     fused,
     movement,
     normalization,

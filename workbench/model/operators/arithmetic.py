@@ -190,6 +190,20 @@ def _mod(e: Emitter, node: Node) -> Tensor:
     return e.add(remainder, e.binary("mask", node[1], signs_differ))
 
 
+@operator("BitShift", note="To the left, only of 8 bits.", flops=1, broadcasts=True)
+def _bit_shift(e: Emitter, node: Node) -> Tensor:
+    x, distance, (low, high) = node[0], node[1], INTEGER_RANGES[node.input_types[0]]
+    is_left, bits = node.choice("direction", "RIGHT", "LEFT") == "LEFT", float((high - low).bit_length())
+    if (x.is_constant and distance.is_constant) or (is_left and bits > 8):
+        raise UnsupportedError("a shift that float32 cannot follow")
+    distance = e.where(e.binary("less", distance, 0.0), bits, e.binary("min", distance, bits))
+    factor = e.unary("round", e.binary("pow", 2.0, distance))
+    if not is_left:
+        return e.unary("floor", e.div(x, factor))
+    y = e.mul(x, factor)
+    return e.sub(y, e.mul(e.unary("floor", e.div(e.sub(y, float(low)), 2**bits)), 2**bits))
+
+
 @operator("Where", broadcasts=True)
 def _where(e: Emitter, node: Node) -> Tensor:
     node.output_types, node.flops = [node.input_types[1]], math.prod(e.broadcast(*(x.shape for x in node.all_inputs())))

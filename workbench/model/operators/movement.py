@@ -133,6 +133,18 @@ def _pad(e: Emitter, node: Node) -> Tensor:
     return x
 
 
+@operator("CenterCropPad")
+def _centre_crop_pad(e: Emitter, node: Node) -> Tensor:
+    x = node[0]
+    axes = [positive_axis(axis, x) for axis in node.attribute("axes", range(len(x.shape)))]
+    widths = [(0, 0)] * len(x.shape)
+    for axis, size in zip(axes, node.integers("shape", 1), strict=True):
+        added = size - x.shape[axis]
+        before = maximum(added, 0) // 2 - maximum(-added, 0) // 2
+        widths[axis] = before, added - before
+    return e.pad(x, widths)
+
+
 @operator("Gather", note="Indices known only at run time make an embedding lookup.")
 def _gather(e: Emitter, node: Node) -> Tensor:
     return gather(e, node[0], node[1], positive_axis(node.attribute("axis", 0), node[0]))
@@ -207,6 +219,20 @@ def _gather_elements(e: Emitter, node: Node) -> Tensor:
     x, indices = (e.transpose(tensor, [*others, axis]) for tensor in (x, node[1]))
     found = _look_up(e, x, e.reshape(indices, (*indices.shape, 1)), len(others))
     return e.transpose(found, [*range(axis), len(others), *range(axis, len(others))])
+
+
+@operator("ReverseSequence", flops=0)
+def _reverse_sequence(e: Emitter, node: Node) -> Tensor:
+    x, time_axis = node[0], node.choice("time_axis", 0, 1)
+    node.choice("batch_axis", 1 - time_axis)
+    order = [1 - time_axis, time_axis, *range(2, len(x.shape))]
+    x = e.transpose(x, order)
+    (batch, steps), times = x.shape[:2], e.positions(x.shape[1])
+    lengths = e.binary("min", e.reshape(node[1], (batch, 1)), float(sample(steps)))
+    sources = e.where(e.binary("less", times, lengths), e.sub(e.sub(lengths, 1.0), times), times)
+    check_known(batch * steps, "steps in all sequences")
+    rows = e.add(sources, e.mul(e.positions(batch, 1), float(sample(steps))))
+    return e.transpose(gather(e, e.reshape(x, (-1, *x.shape[2:])), rows, 0), order)
 
 
 @operator("GatherND", flops=0)

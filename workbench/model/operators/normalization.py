@@ -1,13 +1,12 @@
 """Reductions, softmax and normalisation."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 import numpy as np
 from onnx import TensorProto
 
-from workbench.core.errors import InputError, UnsupportedError
+from workbench.core.errors import UnsupportedError
 from workbench.ir import Tensor
 from workbench.ir.compounds import moments, norm, softmax
 from workbench.ir.constants import positions
@@ -18,7 +17,6 @@ from workbench.model.operators.table import Node, family
 reduction = family("Reductions")
 operator = family("Softmax and normalisation")
 
-_MOST_PICKS = 16  # Beyond it, a real implementation would sort.
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 Reducer = Callable[[Emitter, Tensor, Sequence[int]], Tensor]
@@ -56,7 +54,7 @@ _FLOPS_OF_INPUT = {"ReduceL2": 2, "ReduceLogSum": 1, "ReduceLogSumExp": 2, "Redu
 _FRACTIONAL = ("ReduceMean", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
 
 
-def _keep_or_drop(e: Emitter, node: Node, y: Tensor, axes: Sequence[int]) -> Tensor:
+def keep_or_drop(e: Emitter, node: Node, y: Tensor, axes: Sequence[int]) -> Tensor:
     if node.attribute("keepdims", 1):
         return y
     return e.reshape(y, [size for axis, size in enumerate(y.shape) if axis not in axes])
@@ -71,20 +69,20 @@ def _reduce(name: str, e: Emitter, node: Node) -> Tensor:
     by_default = [] if node.attribute("noop_with_empty_axes", 0) else range(len(x.shape))
     axes = [positive_axis(axis, x) for axis in node.integers("axes", 1) or by_default]
     node.flops = x.size * _FLOPS_OF_INPUT[name] if name in _FLOPS_OF_INPUT else None
-    return _keep_or_drop(e, node, _REDUCERS[name](e, x, axes), axes)
+    return keep_or_drop(e, node, _REDUCERS[name](e, x, axes), axes)
 
 
 for _name in _REDUCERS:
     reduction(_name)(partial(_reduce, _name))
 
 
-def _places(e: Emitter, x: Tensor, axis: int) -> Tensor:
+def places_along(e: Emitter, x: Tensor, axis: int) -> Tensor:
     return e.positions(x.shape[axis], len(x.shape) - axis - 1)
 
 
-def _first_hit(e: Emitter, hits: Tensor, axis: int) -> Tensor:
+def first_hit(e: Emitter, hits: Tensor, axis: int) -> Tensor:
     last = float(sample(hits.shape[axis]) - 1)
-    return e.sub(last, e.reduce("max", e.mul(hits, e.sub(last, _places(e, hits, axis))), [axis]))
+    return e.sub(last, e.reduce("max", e.mul(hits, e.sub(last, places_along(e, hits, axis))), [axis]))
 
 
 def _index_of(extreme: Reducer, e: Emitter, node: Node) -> Tensor:
@@ -93,32 +91,12 @@ def _index_of(extreme: Reducer, e: Emitter, node: Node) -> Tensor:
     node.output_types, node.flops = [TensorProto.INT64], x.size
     hits = e.binary("equal", x, extreme(e, x, [axis]))
     if node.attribute("select_last_index", 0):
-        return _keep_or_drop(e, node, e.reduce("max", e.mul(hits, _places(e, x, axis)), [axis]), [axis])
-    return _keep_or_drop(e, node, _first_hit(e, hits, axis), [axis])
+        return keep_or_drop(e, node, e.reduce("max", e.mul(hits, places_along(e, x, axis)), [axis]), [axis])
+    return keep_or_drop(e, node, first_hit(e, hits, axis), [axis])
 
 
 reduction("ArgMax")(partial(_index_of, _REDUCERS["ReduceMax"]))
 reduction("ArgMin")(partial(_index_of, _REDUCERS["ReduceMin"]))
-
-
-@reduction("TopK", note=f"One search for each of a constant `k`, up to {_MOST_PICKS}.")
-def _top_k(e: Emitter, node: Node) -> list[Tensor]:
-    node.ignore("sorted")
-    x, count = node[0], int(np.ravel(node.integers("k", 1))[0])
-    axis, largest = positive_axis(node.attribute("axis", -1), x), node.attribute("largest", 1)
-    if not e.at_least(x.shape[axis], count, "there are too few elements to pick from"):
-        raise InputError(f"an axis of {x.shape[axis]} has no {count} elements to pick")
-    if not 0 < count <= _MOST_PICKS:
-        raise UnsupportedError(f"k={count}")
-    node.output_types[1:], node.flops = [TensorProto.INT64], x.size * count
-    values, indices, taken = list[Tensor](), list[Tensor](), e.constant(0.0)
-    for _ in range(count):
-        rest = e.where(taken, -math.inf if largest else math.inf, x) if values else x
-        values.append(e.reduce("max" if largest else "min", rest, [axis]))
-        # Less those that are taken, which an infinite element would equal.
-        indices.append(_first_hit(e, e.mul(e.binary("equal", rest, values[-1]), e.sub(1.0, taken)), axis))
-        taken = e.add(taken, e.binary("equal", indices[-1], _places(e, x, axis)))
-    return [e.concat(values, axis), e.concat(indices, axis)]
 
 
 @reduction("CumSum", note="Shifted additions, as many as the logarithm of the length.", flops=1)
@@ -131,6 +109,24 @@ def _cumulative_sum(e: Emitter, node: Node) -> Tensor:
     for level in range((sample(x.shape[axis]) - 1).bit_length()):
         x = e.add(x, _shift(e, x, axis, direction * 2**level))
     return x
+
+
+@reduction("CumProd", note="Shifted products, as many as the logarithm of the length.", flops=1)
+def _cumulative_product(e: Emitter, node: Node) -> Tensor:
+    x = node[0]
+    axis = positive_axis(node.integers("axis", 1)[0], x)
+    order, length = -1 if node.attribute("reverse", 0) else 1, sample(x.shape[axis])
+
+    def delayed(x: Tensor, distance: int) -> Tensor:
+        ones = e.expand(e.constant(1.0), (*x.shape[:axis], distance, *x.shape[axis + 1 :]))
+        return e.slice(e.concat([ones, x], axis), axis, 0, x.shape[axis])
+
+    x = e.slice(x, axis, None, None, order)
+    if node.attribute("exclusive", 0):
+        x = delayed(x, 1)
+    for level in range((length - 1).bit_length()):
+        x = e.mul(x, delayed(x, 2**level))
+    return e.slice(x, axis, None, None, order)
 
 
 def _shift(e: Emitter, x: Tensor, axis: int, distance: int) -> Tensor:
@@ -153,6 +149,15 @@ def _log_softmax(e: Emitter, node: Node) -> Tensor:
     axes = softmax_axes(node, node[0], node.opset)
     shifted = e.sub(node[0], e.reduce("max", node[0], axes))
     return e.sub(shifted, e.unary("log", e.reduce("sum", e.unary("exp", shifted), axes)))
+
+
+@operator("Hardmax", flops=2)
+def _hardmax(e: Emitter, node: Node) -> Tensor:
+    x = node[0]
+    axis = positive_axis(softmax_axes(node, x, node.opset)[0], x)
+    rows = x if node.opset >= 13 else e.reshape(x, (*x.shape[:axis], -1))
+    first = first_hit(e, e.binary("equal", rows, e.reduce("max", rows, [axis])), axis)
+    return e.reshape(e.binary("equal", first, places_along(e, rows, axis)), x.shape)
 
 
 def per_channel(e: Emitter, vector: Tensor, x: Tensor) -> Tensor:

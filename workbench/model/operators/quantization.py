@@ -13,10 +13,10 @@ from workbench.ir.constants import positions
 from workbench.ir.emitter import Emitter, positive_axis
 from workbench.model.operators.arithmetic import leaky_relu
 from workbench.model.operators.movement import gather
-from workbench.model.operators.normalization import softmax_axes
+from workbench.model.operators.normalization import keep_or_drop, softmax_axes
 from workbench.model.operators.products import transposed_product
 from workbench.model.operators.table import INTEGER_RANGES, QUANTISATION, Node, check_element_type, family
-from workbench.model.operators.windows import average_pool, convolve, global_average
+from workbench.model.operators.windows import average_pool, channels_first, channels_last, convolve, global_average
 
 operator = family(QUANTISATION)
 
@@ -120,11 +120,19 @@ def _qlinear_matmul(e: Emitter, node: Node) -> Tensor:
     return _rescale(e, node, product, scale, 6)
 
 
-@operator("QLinearConv")
+def _on_images(e: Emitter, node: Node, x: Tensor, layer: Callable[[Tensor], Tensor]) -> Tensor:
+    """`layer` takes and gives them with their channels first."""
+    return channels_last(e, layer(channels_first(e, x))) if node.attribute("channels_last", 0) else layer(x)
+
+
+@operator("QLinearConv", "com.microsoft.QLinearConv")
 def _qlinear_conv(e: Emitter, node: Node) -> Tensor:
-    sums = convolve(e, node, _centred(e, node, 0, 2), _centred(e, node, 3, 5), node.optional(8))
-    node.flops = sums.size * bool(node.optional(8))
-    return _rescale(e, node, sums, _along(e, e.mul(node[1], node[4]), sums, 1), 6)
+    def layer(x: Tensor) -> Tensor:
+        sums = convolve(e, node, x, _centred(e, node, 3, 5), node.optional(8))
+        node.flops = sums.size * bool(node.optional(8))
+        return _rescale(e, node, sums, _along(e, e.mul(node[1], node[4]), sums, 1), 6)
+
+    return _on_images(e, node, _centred(e, node, 0, 2), layer)
 
 
 @operator("com.microsoft.QGemm")
@@ -209,8 +217,12 @@ def _qlinear_binary(function: str, e: Emitter, node: Node) -> Tensor:
 
 
 def _qlinear_unary(formula: Callable[[Emitter, Node, Tensor], Tensor], e: Emitter, node: Node) -> Tensor:
-    node.choice("channels_last", 0)
-    return _requantize(e, node, formula(e, node, _real(e, node, 0)), 3)
+    return _on_images(e, node, _real(e, node, 0), lambda x: _requantize(e, node, formula(e, node, x), 3))
+
+
+def _mean(e: Emitter, node: Node, x: Tensor) -> Tensor:
+    axes, node.flops = [positive_axis(axis, x) for axis in node.attribute("axes") or range(len(x.shape))], x.size
+    return keep_or_drop(e, node, e.reduce("mean", x, axes), axes)
 
 
 _UNARY: dict[str, Callable[[Emitter, Node, Tensor], Tensor]] = {
@@ -219,6 +231,7 @@ _UNARY: dict[str, Callable[[Emitter, Node, Tensor], Tensor]] = {
     "Softmax": lambda e, n, x: softmax(e, x, softmax_axes(n, x, n.required("opset"))),
     "AveragePool": average_pool,
     "GlobalAveragePool": global_average,
+    "ReduceMean": _mean,
 }
 _UNARY_FLOPS = {"Sigmoid": 11, "LeakyRelu": 9, "Softmax": 10}  # The function's, and 7 to leave integers and return.
 for _name in ("Add", "Mul"):
@@ -231,3 +244,8 @@ for _name, _formula in _UNARY.items():
 def _qlinear_concat(e: Emitter, node: Node) -> Tensor:
     parts = [_real(e, node, index) for index in range(2, len(node.input_types), 3)]
     return _requantize(e, node, e.concat(parts, node.required("axis")), 0)
+
+
+@operator("com.microsoft.QLinearWhere", flops=10)
+def _qlinear_where(e: Emitter, node: Node) -> Tensor:
+    return _requantize(e, node, e.where(node[0], _real(e, node, 1), _real(e, node, 4)), 7)

@@ -36,6 +36,14 @@ def _constant_of_shape(e: Emitter, node: Node) -> Tensor:
     return e.derive(shape, lambda: np.full(shape, value.item(), value.dtype))
 
 
+@operator("EyeLike")
+def _eye_like(e: Emitter, node: Node) -> Tensor:
+    (rows, columns), diagonal = (node.setting(0) or node[0]).shape, node.attribute("k", 0)
+    node.output_types = [node.attribute("dtype", node.input_types[0])]
+    check_element_type(node.output_types[0])
+    return e.derive((rows, columns), lambda: np.eye(rows, columns, diagonal, np.float32))
+
+
 def _literal(node: Node, tensor: TensorProto) -> np.ndarray:
     check_element_type(tensor.data_type)
     node.output_types = [tensor.data_type]

@@ -51,7 +51,7 @@ def _settings(node: Node, x: Tensor, kernel: Shape) -> tuple[list[int], list[int
     return strides, dilations, pads, node.choice("auto_pad", "NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
-def _axes(e: Emitter, node: Node, x: Tensor, kernel: Shape, round_up: bool = False) -> list[Axis]:
+def window_axes(e: Emitter, node: Node, x: Tensor, kernel: Shape, round_up: bool = False) -> list[Axis]:
     strides, dilations, pads, auto_pad = _settings(node, x, kernel)
     axes = []
     for index, (size, stride) in enumerate(zip(x.shape[2:], strides, strict=True)):
@@ -76,6 +76,14 @@ def _window(axes: list[Axis]) -> tuple[Window, Shape]:
     a, b = [*axes, Axis(1)][:2]
     window = Window((a.kernel, b.kernel), (a.stride, b.stride), (a.dilation, b.dilation), (a.before, b.before))
     return window, (a.positions, b.positions)
+
+
+def channels_first(e: Emitter, x: Tensor) -> Tensor:
+    return e.transpose(x, (0, len(x.shape) - 1, *range(1, len(x.shape) - 1)))
+
+
+def channels_last(e: Emitter, x: Tensor) -> Tensor:
+    return e.transpose(x, (0, *range(2, len(x.shape)), 1))
 
 
 def _planar(e: Emitter, x: Tensor) -> Tensor:
@@ -103,7 +111,7 @@ def _slide(
 def convolve(e: Emitter, node: Node, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     node.ignore("kernel_shape")
     groups = node.attribute("group", 1)
-    axes = _axes(e, node, x, weight.shape[2:])
+    axes = window_axes(e, node, x, weight.shape[2:])
     # The zoo's groups follow its free width, which an attribute cannot say.
     if sample(x.shape[1]) != sample(weight.shape[1]) * groups or sample(weight.shape[0]) % groups:
         raise InputError(f"weights of shape {weight.shape} in {groups} group(s) do not suit an input of {x.shape}")
@@ -171,7 +179,7 @@ def _pool(e: Emitter, function: Literal["sum", "max"], x: Tensor, axes: list[Axi
 
 
 def _pool_axes(e: Emitter, node: Node, x: Tensor) -> list[Axis]:
-    axes = _axes(e, node, x, tuple(node.required("kernel_shape")), bool(node.attribute("ceil_mode", 0)))
+    axes = window_axes(e, node, x, tuple(node.required("kernel_shape")), bool(node.attribute("ceil_mode", 0)))
     node.flops = math.prod(x.shape[:2]) * math.prod(axis.positions * axis.kernel for axis in axes)
     return axes
 
@@ -219,3 +227,36 @@ def _global_average_pool(e: Emitter, node: Node) -> Tensor:
 @operator("GlobalMaxPool")
 def _global_max_pool(e: Emitter, node: Node) -> Tensor:
     return e.reduce("max", node[0], range(2, len(node[0].shape)))
+
+
+@operator("GlobalLpPool")
+def _global_lp_pool(e: Emitter, node: Node) -> Tensor:
+    x, power, node.flops = node[0], float(node.attribute("p", 2)), 2 * node[0].size
+    total = e.reduce("sum", e.binary("pow", e.unary("abs", x), power), range(2, len(x.shape)))
+    return e.binary("pow", total, 1 / power)
+
+
+@operator("Col2Im")
+def _columns_to_image(e: Emitter, node: Node) -> Tensor:
+    x, sizes, kernel = node[0], node.integers("image_shape", 1), node.integers("block_shape", 2)
+    axes, node.flops = window_axes(e, node, e.tensor((1, 1, *sizes)), kernel), x.size
+    if not e.equal(x.shape[2], math.prod(axis.positions for axis in axes)):
+        raise InputError(f"an image of {sizes} does not have {x.shape[2]} blocks of {kernel}")
+    y = e.reshape(x, (x.shape[0], -1, *kernel, *(axis.positions for axis in axes)))
+    pairs = (first + at for at in range(len(axes)) for first in (2, 2 + len(axes)))
+    y = e.transpose(y, (0, 1, *pairs))
+    for at, axis in enumerate(axes, 2):
+        y = e.reshape(y, (*y.shape[:at], -1, *y.shape[at + 2 :]))
+        y = e.pad(y, [(0, int(other == at)) for other in range(len(y.shape))])
+        y = reduce(e.add, [e.take(y, at, sources) for sources in _overlaps(axis)])
+    return y
+
+
+def _overlaps(axis: Axis) -> np.ndarray:
+    """For each element, down a column, the taps of windows that cover it. One past the last fills the column up."""
+    check_known(axis.size * axis.kernel, "taps along an axis")
+    taps = np.arange(axis.kernel)[:, None]
+    window, rest = np.divmod(np.arange(axis.size) + axis.before - taps * axis.dilation, axis.stride)
+    covers = (rest == 0) & (window >= 0) & (window < axis.positions)
+    sources = np.where(covers, taps * axis.positions + window, axis.kernel * axis.positions)
+    return np.sort(sources, axis=0)[: max(1, covers.sum(axis=0).max())]

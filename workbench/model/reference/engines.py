@@ -36,6 +36,8 @@ _INTEGER_PRODUCTS: dict[str, tuple[list[tuple[int, int]], int | None]] = {
     "ConvInteger": ([(0, 2), (1, 3)], None),
     "MatMulIntegerToFloat": ([(0, 4), (1, 5)], None),
     "DynamicQuantizeMatMul": ([(1, 3)], None),
+    "QAttention": ([(1, 7)], None),
+    "DynamicQuantizeLSTM": ([(1, 9), (2, 11)], None),
 }
 
 
@@ -92,7 +94,7 @@ def _index_limits(graph: Graph) -> dict[Tensor, int]:
             tighten(step.inputs[1], step.inputs[0].shape[0])
         elif isinstance(step, Move | Elementwise) and step.output in limits:
             limit = limits[step.output]
-            if isinstance(step, Elementwise) and step.function in ("equal", "less"):
+            if isinstance(step, Elementwise) and step.function in ("equal", "less", "floor", "round"):
                 continue
             if isinstance(step, Elementwise) and step.function in ("add", "mul") and step.inputs[1].is_constant:
                 largest = max(int(values_of(step.inputs[1]).max()), 0)

@@ -39,7 +39,7 @@ from workbench.crossbar.compiler.lower.network import (
     VectorStep,
     WindowHead,
 )
-from workbench.crossbar.compiler.lower.ports import input_layout, output_port, port
+from workbench.crossbar.compiler.lower.ports import empty_port, input_layout, output_port, port
 from workbench.crossbar.compiler.lower.quantisation import fold_scales
 from workbench.ir.views import Reshape
 
@@ -95,7 +95,8 @@ class _LayerMaker:
         outputs = []
         for name, tensor in graph.outputs.items():
             if not tensor.size:
-                raise UnsupportedError(f"the output '{name}' has no elements")
+                outputs.append(empty_port(name, tensor.shape))
+                continue
             self.name, view = name, self.view(tensor)
             found = output_port(self.addresses, name, view)
             if found is None:

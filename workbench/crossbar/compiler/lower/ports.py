@@ -12,6 +12,11 @@ def port(name: str, shape: tuple[int, ...], split: tuple[int, ...], layout: Layo
     return Port(name, shape, "float32", 0, split, layout.order(len(split)))
 
 
+def empty_port(name: str, shape: tuple[int, ...]) -> tuple[Port, RowTensor]:
+    """An output with no elements, which no layer writes."""
+    return port(name, shape, shape, Layout(tuple(range(len(shape))), (), ())), RowTensor(0, 1, 1, stored=True)
+
+
 def input_layout(graph: ir.Graph, tensor: ir.Tensor) -> Layout:
     """The input's own order of axes, but with the one that its first layer will take as channels last."""
     axes = tuple(range(len(tensor.shape)))

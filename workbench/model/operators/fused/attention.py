@@ -1,6 +1,7 @@
-"""onnxruntime's own attention and rotary embedding, in which onnxruntime-genai writes a decoder."""
+"""onnxruntime's own attention and rotary embedding, which its optimiser and onnxruntime-genai write."""
 
 from functools import partial
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from workbench.ir.emitter import Emitter
 from workbench.ir.operations import Causal
 from workbench.ir.sizes import maximum, sample
 from workbench.model.operators.attention import appended, hiding, join_heads, operator, rotated, split_heads
+from workbench.model.operators.fused.steps import Steps
 from workbench.model.operators.movement import gather
 from workbench.model.operators.table import Node
 
@@ -94,29 +96,88 @@ def _padding(e: Emitter, filled: Tensor, past: int, tokens: int) -> Tensor:
     return hiding(e, e.binary("less", e.reshape(filled, (-1, 1, 1, 1)), counts))
 
 
-@operator("com.microsoft.MultiHeadAttention", note="Separate inputs, a bias, masks of keys and scores, and a cache.")
-def _multi_head_attention(e: Emitter, node: Node) -> list[Tensor]:
-    heads, parts, start = node.required("num_heads"), [], 0
-    if len(node[0].shape) != 3 or not node.optional(2):
-        raise UnsupportedError("packed inputs")
-    for x in node[0], node[1], node[2]:
-        if len(x.shape) == 3 and (bias := node.optional(3)):
-            x, start = e.add(x, e.slice(bias, 0, start, start + x.shape[2])), start + x.shape[2]
-        parts.append(split_heads(e, x, heads) if len(x.shape) == 3 else x)
+def _attend(e: Emitter, node: Node, parts: list[Tensor], past: int, kept: Tensor | None, bias: Tensor | None) -> Tensor:
+    """`parts` are the query, and the keys and values with the past ones, by heads."""
     query, key, value = parts
-    if past_key := node.optional(6):
-        key, value = appended(e, past_key, key), appended(e, node[7], value)
     (batch, _, tokens, width), keys = query.shape, key.shape[2]
-    masks, hiding_score = list(filter(None, [node.optional(5)])), node.attribute("mask_filter_value", -10000.0)
-    if kept := node.optional(4):
-        if len(kept.shape) == 1:
-            if not e.equal(kept.size, batch):
-                raise UnsupportedError("a mask of starts and ends")
-            kept = e.binary("less", e.positions(keys), e.reshape(kept, (batch, 1)))
-        masks.append(e.mul(e.binary("less", e.reshape(kept, (batch, 1, -1, keys)), 1.0), hiding_score))
-    causal = Causal(tokens, past_key.shape[2] if past_key else 0) if node.attribute("unidirectional", 0) else None
+    masks, hiding_score = list(filter(None, [bias])), node.attribute("mask_filter_value", -10000.0)
+    if kept:
+        masks.append(e.mul(_hidden(e, kept, batch, tokens, keys), hiding_score))
+    causal = Causal(tokens, past) if node.attribute("unidirectional", 0) else None
     if causal and not e.equal(causal.past + tokens, keys):
         raise UnsupportedError("causal attention to another sequence")
     y = attention(e, query, key, value, node.attribute("scale") or sample(width) ** -0.5, causal, *masks)
-    node.flops = query.size + query.size // width * keys * (3 + bool(masks or causal))
-    return [join_heads(e, y), key, value]
+    node.flops = (node.flops or 0) + query.size + query.size // width * keys * (3 + bool(masks or causal))
+    return join_heads(e, y)
+
+
+def _hidden(e: Emitter, kept: Tensor, batch: int, tokens: int, keys: int) -> Tensor:
+    """1 for each key that is padding. `kept` marks the others, or has each sequence's end and then perhaps its start."""
+    if len(kept.shape) == 4:  # For the longest sequence that there may be.
+        kept = e.slice(e.slice(kept, 2, keys - tokens, keys), 3, 0, keys)
+    elif len(kept.shape) == 1:
+        if sample(kept.size) not in map(sample, (batch, 2 * batch, 3 * batch + 2)):
+            raise InputError(f"a mask of {kept.size} numbers does not suit {batch} sequences")
+        places, limits = e.positions(keys), e.reshape(kept, (-1, 1))
+        ends = limits if sample(kept.size) == sample(batch) else e.slice(limits, 0, 0, batch)
+        kept = e.binary("less", places, ends)
+        if sample(limits.size) == 2 * sample(batch):
+            kept = e.binary("less", e.binary("less", places, e.slice(limits, 0, batch, None)), kept)
+    return e.binary("less", e.reshape(kept, (kept.shape[0], 1, -1, kept.shape[-1])), 1.0)
+
+
+@operator("com.microsoft.MultiHeadAttention", note="Separate or packed inputs, a bias, every mask, and a cache.")
+def _multi_head_attention(e: Emitter, node: Node) -> list[Tensor]:
+    heads, parts, start = node.required("num_heads"), [], 0
+    for x in (part for index in range(3) if node.optional(index) for part in _unpacked(e, node[index])):
+        if len(x.shape) == 3 and (bias := node.optional(3)):
+            x, start = e.add(x, e.slice(bias, 0, start, start + x.shape[2])), start + x.shape[2]
+        parts.append(split_heads(e, x, heads) if len(x.shape) == 3 else x)
+    if len(parts) != 3:
+        raise InputError("its inputs are not a query, a key and a value")
+    if past_key := node.optional(6):
+        parts[1:] = appended(e, past_key, parts[1]), appended(e, node[7], parts[2])
+    y = _attend(e, node, parts, past_key.shape[2] if past_key else 0, node.optional(4), node.optional(5))
+    return [y, *parts[1:]]
+
+
+def _unpacked(e: Emitter, x: Tensor) -> list[Tensor]:
+    """A packed input is (batch, tokens, heads, parts, width)."""
+    if len(x.shape) != 5:
+        return [x]
+    return [e.reshape(e.slice(x, 3, part, part + 1), (*x.shape[:2], -1)) for part in range(x.shape[3])]
+
+
+def projection_spans(e: Emitter, node: Node) -> list[tuple[int, int]]:
+    """The columns of the weights that make the query, the key and the value."""
+    columns = node[1].shape[1]
+    sizes = node.attribute("qkv_hidden_sizes") or [columns // 3] * 3
+    if len(sizes) != 3 or not e.equal(sum(sizes), columns):
+        raise InputError(f"weights of shape {node[1].shape} do not make a query, a key and a value of {sizes}")
+    return list(pairwise(accumulate(sizes, initial=0)))
+
+
+def attend_to_self(
+    e: Emitter, node: Node, projected: list[Tensor], kept: Tensor | None, past: Tensor | None, bias: Tensor | None
+) -> list[Tensor]:
+    """The result and the cache, which like `past` has the keys and the values along its first axis."""
+    node.choice("past_present_share_buffer", 0)
+    node.choice("do_rotary", 0)
+    node.ignore("rotary_embedding_dim")
+    parts = [split_heads(e, x, node.required("num_heads")) for x in projected]
+    if past:
+        parts[1:] = (e.concat([e.take(past, 0, np.array(at)), new], 2) for at, new in enumerate(parts[1:]))
+    y = _attend(e, node, parts, past.shape[3] if past else 0, kept, bias)
+    if node.output_count == 1 or parts[1].shape != parts[2].shape:
+        return [y]
+    return [y, e.concat([e.with_rank(x, 5) for x in parts[1:]], 0)]
+
+
+@operator("com.microsoft.Attention", note="With its projections. Every mask, and a cache. No rotary positions.")
+def _attention(e: Emitter, node: Node) -> list[Tensor]:
+    steps, bias = Steps(e, node), node.optional(2)
+    projected = [
+        steps.plus(steps("MatMul", node[0], e.slice(node[1], 1, *span)), bias and e.slice(bias, 0, *span))
+        for span in projection_spans(e, node)
+    ]
+    return attend_to_self(e, node, projected, node.optional(3), node.optional(4), node.optional(5))
