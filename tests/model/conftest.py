@@ -22,7 +22,7 @@ BOTH = ("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Equal", "Less", "Greater", "L
 ALL = ("And", "Or", "Xor", "Where", "Sum", "Mean", "Max", "Min", "Concat", "Einsum")
 ACTIVATIONS = dict.fromkeys(BOTH + ALL, range(9)) | {"Attention": range(6), "ScatterND": (0, 2)}
 ACTIVATIONS["ScatterElements"] = (0, 2)
-ACTIVATIONS |= dict.fromkeys(("RoiAlign", "ReverseSequence"), range(3))
+ACTIVATIONS |= dict.fromkeys(("RoiAlign", "ReverseSequence"), range(3)) | {"DeformConv": (0, 2, 4)}
 ACTIVATIONS |= dict.fromkeys(("Constant", "ConstantOfShape", "Range"), ())
 # Types that a float32 model also holds: indices, conditions and quantised numbers.
 TYPES = {np.dtype(name) for name in ("float32", "int64", "int32", "bool", "int8", "uint8")}

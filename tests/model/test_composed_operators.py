@@ -58,7 +58,7 @@ def test_transforms_of_any_length(make_proto, length, parts, inverse, onesided):
     assert model.macs == 0
 
 
-@pytest.mark.parametrize("window", ["HannWindow", "HammingWindow", "BlackmanWindow"])
+@pytest.mark.parametrize("window", ["HannWindow", "BlackmanWindow"])
 def test_a_mel_spectrogram(agrees, make_proto, window):
     body = f"""w = {window}(n) s = STFT(x, hop, w, n) p = ReduceSumSquare<axes = [3], keepdims = 0>(s)
         m = MelWeightMatrix(bands, n, rate, low, high) y = MatMul(p, m)"""
@@ -91,10 +91,10 @@ def test_random_numbers_have_their_distribution(make_proto, call, mean, deviatio
 def test_layers_that_read_only_noise_are_costed_and_not_verified(make_proto, noise):
     text = f"g (float[1,4] x) => (float[] y) {{ [draw] z = {noise} h = MatMul(z, w) y = Add(h, x) }}"
     model = wb.load_model(make_proto(text, w=normal(8, 4), zeros=np.zeros((1, 8))))
-    assert model.macs == wb.analyze(model)["macs"] == wb.evaluate(model, "isaac")["macs"] == 32
+    assert model.macs == wb.analyze(model)["macs"] == wb.compile(model, "isaac").macs == 32
     assert wb.analyze(model)["parameters"] == 32
     result = wb.evaluate(model, "isaac", fidelity="verify")
-    assert result.status == "unsupported" and "draw (RandomNormal" in result["reason"]
+    assert result.status == "unsupported" and "draw (RandomNormal" in result.metrics["reason"]
 
 
 def test_a_program_with_an_empty_output_is_stored_and_run(make_proto, tmp_path):

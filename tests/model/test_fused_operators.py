@@ -47,7 +47,9 @@ def test_an_optimised_model_has_the_counts_and_the_cost_of_the_plain_one(agrees,
         assert wb.analyze(fused)[column] == wb.analyze(plain)[column]
     assert wb.analyze(fused, mode="training")["macs"] == wb.analyze(plain, mode="training")["macs"]
     for chip in "isaac", "systolic-64":
-        assert wb.evaluate(fused, chip)["latency_ms"] == pytest.approx(wb.evaluate(plain, chip)["latency_ms"])
+        assert wb.evaluate(fused, chip).metrics["latency_ms"] == pytest.approx(
+            wb.evaluate(plain, chip).metrics["latency_ms"]
+        )
 
 
 def test_an_optimised_integer_model_has_its_channels_last(agrees, tmp_path):
@@ -153,7 +155,8 @@ def test_a_quantised_choice(agrees, make_proto):
 
 @pytest.mark.parametrize("columns", [(), (16,)])
 def test_a_quantised_lstm(agrees, make_proto, columns):
-    call = 'com.microsoft.DynamicQuantizeLSTM<hidden_size = 4, direction = "bidirectional">(x, w, r, b, , , , , s, z, s, z)'
+    settings = 'hidden_size = 4, direction = "bidirectional"'
+    call = f"com.microsoft.DynamicQuantizeLSTM<{settings}>(x, w, r, b, , , , , s, z, s, z)"
     scales = {"s": (1 + abs(normal(2, *columns))) / 400, "z": np.full((2, *columns), 128, np.uint8)}
     text = f"g (float[5,1,3] x) => (float[] y, float[] h) {{ y, h = {call} }}"
     model = agrees(make_proto(text, w=steps(2, 3, 16), r=steps(2, 4, 16), b=normal(2, 32), **scales), 0.01)
@@ -169,8 +172,8 @@ SPELLINGS = {
     "BiasSoftmax<axis = 3, is_inner_broadcast = 0>(x, m)": "a = Add(x, m) y = Softmax(a)",
     "BiasSoftmax<axis = 2, is_inner_broadcast = 1>(x, each)": "a = Add(x, each) f = Flatten<axis = 2>(a) "
     "s = Softmax(f) n = Shape(x) y = Reshape(s, n)",
-    "GroupNorm<groups = 2, activation = 1>(x, v, v)": f"t = {TO_FIRST}(x) n = GroupNormalization<num_groups = 2>(t, v, v) "
-    f"s = Sigmoid(n) a = Mul(n, s) y = {TO_LAST}(a)",
+    "GroupNorm<groups = 2, activation = 1>(x, v, v)": f"t = {TO_FIRST}(x) "
+    f"n = GroupNormalization<num_groups = 2>(t, v, v) s = Sigmoid(n) a = Mul(n, s) y = {TO_LAST}(a)",
     "SkipGroupNorm<groups = 2, activation = 0>(x, v, v, x, v)": f"a = Sum(x, v, x) t = {TO_FIRST}(a) "
     f"n = GroupNormalization<num_groups = 2>(t, v, v) y = {TO_LAST}(n)",
     "NhwcConv(x, k, v)": f"t = {TO_FIRST}(x) w = {TO_FIRST}(k) c = Conv(t, w, v) y = {TO_LAST}(c)",

@@ -157,6 +157,7 @@ def test_every_unsupported_node_is_listed_but_not_a_dead_one(make_proto):
         load_model(make_proto(graph([1, 3], body)), batch=2).primitives()
     assert str(caught.value) == (
         "3 nodes are not supported: first (Det); second (com.microsoft.Mystery); third (Relu: attribute surprise)"
+        ". Write it as other operators with @wb.operator('Det'), and load the model again"
     )
 
 

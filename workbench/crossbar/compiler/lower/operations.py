@@ -92,6 +92,8 @@ class _LayerMaker:
             for tensor in operation.inputs:
                 if last_use[tensor] is operation and tensor not in kept and self.views.get(tensor):
                     del self.views[tensor]
+        if not any(tensor.size for tensor in graph.outputs.values()):
+            raise UnsupportedError("no output has any elements, so there is nothing to compute")
         outputs = []
         for name, tensor in graph.outputs.items():
             if not tensor.size:

@@ -11,7 +11,7 @@ from workbench.core.errors import InputError, UnsupportedError
 from workbench.ir import Tensor, Window
 from workbench.ir.constants import check_known
 from workbench.ir.emitter import Emitter
-from workbench.ir.sizes import sample
+from workbench.ir.sizes import sample, varies
 from workbench.model.operators.movement import gather
 from workbench.model.operators.table import Node, family
 from workbench.model.operators.windows import channels_first, channels_last, window_axes
@@ -70,7 +70,9 @@ def _weighted(e: Emitter, x: Tensor, images: Tensor, taps: list[list[Tap]]) -> l
         for size, tap in zip(x.shape[2:], corner, strict=True):
             row = e.add(e.mul(row, float(sample(size))), tap.index)
         weight = reduce(e.mul, (tap.weight for tap in corner))
-        terms.append(e.mul(gather(e, table, row, 0), e.reshape(weight, (*weight.shape, 1))))
+        # Rows that are worked out at one size of a free dimension say nothing of the others.
+        pixels = e.lookup(table, row) if varies(table.size) else gather(e, table, row, 0)
+        terms.append(e.mul(pixels, e.reshape(weight, (*weight.shape, 1))))
     return terms
 
 

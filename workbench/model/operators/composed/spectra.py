@@ -9,6 +9,7 @@ from workbench.core.errors import InputError
 from workbench.ir import Tensor
 from workbench.ir.constants import check_known, positions
 from workbench.ir.emitter import Emitter, positive_axis
+from workbench.ir.sizes import NoFormulaError, sample, varies
 from workbench.model.operators.table import Node, family
 
 operator = family("Signals")
@@ -16,6 +17,13 @@ operator = family("Signals")
 _NOTE = "A fast transform of any constant length, in which a prime factor p takes p steps. It has no `macs`."
 
 Complex = list[Tensor]  # The real part, and the imaginary one unless that is zero.
+
+
+def _bound(length: int) -> int:
+    """The steps follow the length's factors, for which there is no formula."""
+    if varies(length):
+        raise NoFormulaError()
+    return length
 
 
 def _factors(number: int) -> Iterator[int]:
@@ -46,7 +54,7 @@ def _transform(e: Emitter, x: Complex, sign: int) -> Complex:
 
     The data is (rows, done, left): `left` interleaved subsequences, each transformed at the length `done`.
     """
-    shape, done, left = x[0].shape, 1, int(x[0].shape[-1])
+    shape, done, left = x[0].shape, 1, x[0].shape[-1]
     check_known(left, "points in a transform")
     for radix in reversed(list(_factors(left))):
         left //= radix
@@ -68,7 +76,7 @@ def _transform(e: Emitter, x: Complex, sign: int) -> Complex:
 def _parts(e: Emitter, x: Tensor) -> Complex:
     if not (e.equal(x.shape[-1], 1) or e.equal(x.shape[-1], 2)):
         raise InputError(f"the last axis of shape {x.shape} is not of real or of complex numbers")
-    return [e.reshape(e.slice(x, -1, part, part + 1), x.shape[:-1]) for part in range(int(x.shape[-1]))]
+    return [e.reshape(e.slice(x, -1, part, part + 1), x.shape[:-1]) for part in range(sample(x.shape[-1]))]
 
 
 def _stacked(e: Emitter, x: Complex, count: int) -> Tensor:
@@ -86,7 +94,7 @@ def _dft(e: Emitter, node: Node) -> Tensor:
     axis = positive_axis(int(np.ravel(node.integers("axis", 2, 1 if node.opset < 20 else -2))[0]), x)
     last, to_real = len(x.shape) - 2, inverse and onesided
     (length,) = node.integers("dft_length", 1, [2 * (x.shape[axis] - 1) if to_real else x.shape[axis]])
-    if axis > last or int(length) < 1:
+    if axis > last or _bound(length) < 1:
         raise InputError(f"shape {x.shape} has no transform of length {length} along axis {axis}")
     parts = [e.transpose(part, [*range(axis), *range(axis + 1, last + 1), axis]) for part in _parts(e, x)]
     if to_real:  # Each frequency stands for its mirror image too, but those that are their own.
@@ -106,7 +114,7 @@ def _dft(e: Emitter, node: Node) -> Tensor:
 def _stft(e: Emitter, node: Node) -> Tensor:
     x, (step,), window = node[0], node.integers("frame_step", 1), node.optional(2)
     (length,) = node.integers("frame_length", 3, window.shape if window else x.shape[1:2])
-    if min(step, int(length)) < 1 or not e.at_least(x.shape[1], length, "the signal is shorter than a frame"):
+    if min(step, _bound(length)) < 1 or not e.at_least(x.shape[1], length, "the signal is shorter than a frame"):
         raise InputError(f"a signal of {x.shape[1]} samples has no frames of {length} in steps of {step}")
     if window and not e.equal(window.shape, (length,)):
         raise InputError(f"a window of shape {window.shape} does not suit frames of {length}")

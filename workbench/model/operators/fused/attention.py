@@ -112,7 +112,7 @@ def _attend(e: Emitter, node: Node, parts: list[Tensor], past: int, kept: Tensor
 
 
 def _hidden(e: Emitter, kept: Tensor, batch: int, tokens: int, keys: int) -> Tensor:
-    """1 for each key that is padding. `kept` marks the others, or has each sequence's end and then perhaps its start."""
+    """1 for each key that is padding. `kept` marks the others, or has each sequence's end and perhaps its start."""
     if len(kept.shape) == 4:  # For the longest sequence that there may be.
         kept = e.slice(e.slice(kept, 2, keys - tokens, keys), 3, 0, keys)
     elif len(kept.shape) == 1:
