@@ -4,49 +4,8 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.model.tensorflow_files import Meta
 from workbench.model.importers import tensorflow
-
-meta_graph_pb2 = pytest.importorskip("tensorboard.compat.proto.meta_graph_pb2")
-
-
-class Meta:
-    """Writes a MetaGraph as TensorFlow 1 does."""
-
-    def __init__(self):
-        self.proto = meta_graph_pb2.MetaGraphDef()
-
-    def node(self, name, op, *inputs, **attributes):
-        node = self.proto.graph_def.node.add(name=name, op=op, input=inputs)
-        for key, value in attributes.items():
-            attribute = node.attr[key]
-            if key == "shape":
-                attribute.shape.SetInParent()
-                for size in value:
-                    attribute.shape.dim.add(size=size)
-            elif isinstance(value, list):
-                attribute.list.i.extend(value)
-            elif isinstance(value, str):
-                attribute.s = value.encode()
-            else:
-                setattr(attribute, "type" if key == "dtype" else {bool: "b", int: "i", float: "f"}[type(value)], value)
-        return name
-
-    def constant(self, name, values):
-        values = np.asarray(values)
-        self.node(name, "Const")
-        tensor = self.proto.graph_def.node[-1].attr["value"].tensor
-        tensor.dtype = 1 if values.dtype.kind == "f" else 3
-        tensor.tensor_content = values.astype("<f4" if tensor.dtype == 1 else "<i4").tobytes()
-        for size in values.shape:
-            tensor.tensor_shape.dim.add(size=size)
-        return name
-
-    def variable(self, name, *shape):
-        return self.node(f"{name}/read", "Identity", self.node(name, "VariableV2", shape=shape, dtype=1))
-
-    def save(self, path):
-        path.write_bytes(self.proto.SerializeToString())
-        return path
 
 
 def windows(x, size, stride, fill):
@@ -123,13 +82,30 @@ def test_an_unknown_operator_is_named(tmp_path):
         wb.load_model(classifier("Lgamma").save(tmp_path / "odd.meta"))
 
 
-@pytest.mark.parametrize(
-    ("name", "message"),
-    [("word_lm", "loops.*lstm_1/rnn/while"), ("speech_attention", "LoopCond"), ("word2vec", "no convolution")],
-)
-def test_other_graphs_are_refused(shared, name, message):
-    with pytest.raises(wb.UnsupportedError, match=message):
-        wb.load_model(shared / "catamount" / "data" / f"{name}.meta.gz")
+def test_a_graph_without_layers_is_refused(tmp_path):
+    g = Meta()
+    g.op("Relu", g.node("x", "Placeholder", shape=(-1, 4), dtype=1))
+    with pytest.raises(wb.UnsupportedError, match="no convolution, matrix product or embedding"):
+        wb.load_model(g.save(tmp_path / "bare.meta"))
+
+
+def test_slices_splits_and_selects_are_numpys(tmp_path):
+    g, generator = Meta(), np.random.default_rng(0)
+    x, w = generator.normal(size=(3, 4, 5)).astype("f"), generator.normal(size=(3, 6, 5)).astype("f")
+    y, z = g.op("BatchMatMul", g.node("x", "Placeholder", shape=x.shape, dtype=1), w, adj_y=True), x @ w.swapaxes(1, 2)
+    masks = {"ellipsis_mask": 2, "new_axis_mask": 4, "shrink_axis_mask": 8, "end_mask": 1}
+    signs = g.op("Greater", g.op("Sum", y, [1, 2]), 0.0)
+    expected = {
+        g.op("StridedSlice", y, [1, 0, 0, -1], [0] * 4, [1] * 4, **masks): z[1:, ..., None, -1],
+        g.op("Slice", y, [0, 1, 2], [-1, 2, -1]): z[:, 1:3, 2:],
+        g.op("Neg", g.op("SplitV", y, [1, -1, 2], 2) + ":1"): -z[..., 1:4],
+        g.op("Neg", g.op("Unpack", y, axis=1, num=4) + ":2"): -z[:, 2],
+        g.op("ReverseV2", y, [1]): z[:, ::-1],
+        g.op("Select", signs, y, g.op("OnesLike", y, T=1)): np.where(z.sum((1, 2), keepdims=True) > 0, z, 1),
+    }
+    outputs = wb.load_model(g.save(tmp_path / "parts.meta")).reference({"x": x})
+    for found, wanted in zip(outputs.values(), expected.values(), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-5, strict=True)
 
 
 def test_resnet34_is_the_zoos_at_any_image_size(shared):

@@ -1,4 +1,4 @@
-"""Reads the forward part of a convolutional network from a TensorFlow 1 `.meta` file, without TensorFlow."""
+"""Reads the forward part of a network from a TensorFlow 1 `.meta` file, without TensorFlow."""
 
 from graphlib import CycleError
 from pathlib import Path
@@ -7,9 +7,9 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from workbench.core.errors import InputError, UnsupportedError
-from workbench.model.importers.tensorflow.conversion import Converter
+from workbench.model.importers.tensorflow.assembly import assembled
 from workbench.model.importers.tensorflow.graph import MetaGraph
-from workbench.model.importers.tensorflow.rules import RULES
+from workbench.model.importers.tensorflow.network import network_outputs
 from workbench.model.source import MAX_NODES, Source
 from workbench.storage.documents import read_bytes
 
@@ -36,9 +36,13 @@ def read_meta(path: Path) -> Source:
         raise InputError(f"{path} has more than {MAX_NODES:,} nodes. Export the network alone.")
     try:
         graph = MetaGraph(meta.graph_def.node)
-        outputs = graph.network_outputs(meta.collection_def["train_op"].node_list.value)
-        return Converter(graph, trainable).source(outputs, RULES)
+        outputs = network_outputs(graph, meta.collection_def["train_op"].node_list.value)
+        return assembled(graph, trainable, outputs)
     except UnsupportedError as error:
         raise UnsupportedError(f"{path.name} cannot be loaded: {error}") from None
-    except (CycleError, LookupError, ValueError, TypeError) as error:
+    except CycleError as error:
+        raise InputError(f"{path} is not a usable TensorFlow graph: {error.args[1][0]} is on a cycle.") from None
+    except RecursionError:
+        raise InputError(f"{path} is not a usable TensorFlow graph: it has a cycle, or nests too deeply.") from None
+    except (LookupError, ValueError, TypeError, ArithmeticError) as error:
         raise InputError(f"{path} is not a usable TensorFlow graph: {error}.") from None

@@ -1,19 +1,19 @@
-"""Finds the network in a graph that also holds input queues, gradients, savers and often several copies of it."""
+"""A TensorFlow graph as it runs in inference: without identities, dropout, noise and the branches for training."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from graphlib import TopologicalSorter
 from typing import Any
 
-from workbench.core.errors import UnsupportedError
+VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+ADDITIONS = ("Add", "AddV2")
+GATHERS = ("Gather", "GatherV2", "ResourceGather")
+SHAPE_ONLY = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "TensorArraySizeV3")
 
-CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
-
-_LOOPS = ("LoopCond", "While", "StatelessWhile")
 _FEEDER = re.compile(r"Placeholder(V2)?|QueueDequeue.*|IteratorGetNext.*|Unstage")
-_GRADIENT = re.compile(r"(^|/)gradients(_\d+)?/")
-_SHAPE_ONLY = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
-_REPORTING = re.compile(r"ArgMax|TopK.*|.*Summary.*|Assign.*|NoOp")
+_ALIASES = ("Identity", "StopGradient", "Snapshot", "ReadVariableOp", "CheckNumerics", "PlaceholderWithDefault")
+_ROUTING = ("Enter", "RefEnter", "NextIteration", "Switch", "RefSwitch")
+_NOISE = ("RandomStandardNormal", "TruncatedNormal")
 
 
 def tensor(name: str) -> str:
@@ -25,9 +25,27 @@ def is_feeder(node: Any) -> bool:
     return bool(_FEEDER.fullmatch(node.op))
 
 
+def reached(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> dict[str, list[str]]:
+    """Every name that some lead to, themselves included, each with its neighbours."""
+    found: dict[str, list[str]] = {}
+    pending = list(starts)
+    while pending:
+        if (name := pending.pop()) not in found:
+            found[name] = list(neighbours(name))
+            pending += found[name]
+    return found
+
+
 class MetaGraph:
+    """`loop_of` has the `LoopCond` of each `Merge` that is a loop's variable. Any other `Merge` ends a conditional."""
+
     def __init__(self, nodes: Iterable[Any]) -> None:
         self.nodes = {node.name: node for node in nodes}
+        conditions = {name for name, node in self.nodes.items() if node.op == "LoopCond"}
+        switched = ([name.partition(":")[0] for name in x.input] for x in self.nodes.values() if x.op == "Switch")
+        self.loop_of = {names[0]: names[1] for names in switched if conditions.intersection(names[1:2])}
+        self._resolved: dict[str, str] = {}
+        self._truths: dict[str, bool | None] = {}
 
     def maker(self, name: str) -> Any:
         stem = name.lstrip("^").partition(":")[0]
@@ -39,26 +57,26 @@ class MetaGraph:
         """Without control edges."""
         return [tensor(name) for name in node.input if not name.startswith("^")]
 
-    def first_inputs(self, name: str) -> Iterator[str]:
-        """A tensor, its maker's first input, and so on. It ends even on a cycle."""
-        for _ in self.nodes:
-            yield name
-            if not (inputs := self.maker(name).input):
-                return
-            name = tensor(inputs[0])
+    def operands(self, node: Any) -> list[str]:
+        """What a node reads in inference. For a conditional, its condition and then its true and false results."""
+        if is_feeder(node) or node.op == "TensorArrayV3":
+            return []
+        is_conditional = node.op == "Merge" and node.name not in self.loop_of
+        return list(map(self.resolved, self._branches(node) if is_conditional else self.inputs(node)))
+
+    def values(self, node: Any) -> list[str]:
+        """The operands of which it needs more than the shape."""
+        return [] if node.op in SHAPE_ONLY else self.operands(node)
 
     def ancestors(self, names: Iterable[str], inputs: Callable[[Any], Sequence[str]]) -> dict[str, list[str]]:
         """The nodes behind some tensors, as far as the feeders, each with the nodes that it reads."""
-        found: dict[str, list[str]] = {}
-        pending = list(names)
-        while pending:
-            node = self.maker(pending.pop())
-            if node.name not in found:
-                found[node.name] = [] if is_feeder(node) else [self.maker(name).name for name in inputs(node)]
-                pending += found[node.name]
-        return found
 
-    def ordered(self, earlier: dict[str, list[str]]) -> list[Any]:
+        def earlier(name: str) -> list[str]:
+            return [] if is_feeder(node := self.nodes[name]) else [self.maker(other).name for other in inputs(node)]
+
+        return reached((self.maker(name).name for name in names), earlier)
+
+    def ordered(self, earlier: Mapping[str, list[str]]) -> list[Any]:
         """In the file's order, if that can be run."""
         names = [name for name in self.nodes if name in earlier]
         place = {name: at for at, name in enumerate(names)}
@@ -66,53 +84,115 @@ class MetaGraph:
             names = list(TopologicalSorter(earlier).static_order())
         return [self.nodes[name] for name in names]
 
-    def network_outputs(self, targets: Sequence[str]) -> list[str]:
-        """What the first copy of the network hands to its loss or, without labels, to nothing."""
-        step = self.ancestors(targets or self.nodes, lambda node: node.input)
-        names = [name for name in self.nodes if name in step and not _GRADIENT.search(name)]
-        if loops := [f"{name} ({self.nodes[name].op})" for name in names if self.nodes[name].op in _LOOPS]:
-            raise UnsupportedError(f"it has while loops, and only graphs without loops are read: {', '.join(loops)}.")
-        convolutions = [name for name in names if self.nodes[name].op in CONVOLUTIONS]
-        if not convolutions:
-            raise UnsupportedError("it has no convolution, and only convolutional networks are read.")
-        nodes = self.ordered(step)
-        nodes = [node for node in nodes if not _GRADIENT.search(node.name) and node.op not in _SHAPE_ONLY]
-        fed = {name for node in self.ancestors(convolutions, self._values) for name in self._values(self.nodes[node])}
+    def is_static(self, name: str) -> bool:
+        """Whether it follows from constants and shapes alone."""
+        behind = map(self.maker, self.ancestors([name], self.values))
+        return not any(is_feeder(node) or node.op in VARIABLES or node.name in self.loop_of for node in behind)
 
-        network, labelled, met, unread = {convolutions[0]}, set[str](), dict[str, None](), dict[str, None]()
-        for node in nodes:
-            inputs = [] if is_feeder(node) else self.inputs(node)
-            ours = [name for name in inputs if self.maker(name).name in network]
-            if any(self.maker(name).name in labelled or self._is_label(name, fed) for name in inputs):
-                labelled.add(node.name)
-                met |= dict.fromkeys(self._before_loss(name, node) for name in ours)
-            elif (ours or node.name in network) and not _REPORTING.fullmatch(node.op) and self._reads_main(node, ours):
-                network.add(node.name)
-                for name in ours:
-                    unread.pop(name, None)
-                unread[tensor(node.name)] = None
-        behind = {name: self.ancestors(self.inputs(self.maker(name)), self._values) for name in met}
-        first = [name for name in met if not any(self.maker(other).name in behind[name] for other in met)]
-        return first or list(unread)
+    def resolved(self, name: str) -> str:
+        """The tensor that this one is in inference."""
+        if name not in self._resolved:
+            chain = []
+            for other in self._chain(name):
+                chain.append(other)
+                if other in self._resolved:
+                    break
+            self._resolved |= dict.fromkeys(chain, self._resolved.get(chain[-1], chain[-1]))
+        return self._resolved[name]
 
-    def _values(self, node: Any) -> list[str]:
-        return [] if node.op in _SHAPE_ONLY else self.inputs(node)
+    def _chain(self, name: str) -> Iterator[str]:
+        for _ in self.nodes:
+            yield name
+            if not (name := self._same_as(self.maker(name))):
+                return
+        raise ValueError(f"{name} is on a cycle")
 
-    def _is_label(self, name: str, fed: set[str]) -> bool:
-        """A feeder's output that no convolution needs, other than a setting such as a dropout rate."""
-        node = self.maker(name)
-        if not is_feeder(node) or name in fed:
+    def _same_as(self, node: Any) -> str:
+        """The earlier tensor that a node only passes on, if it does."""
+        inputs = self.inputs(node)
+        if node.op in (*_ALIASES, *_ROUTING):
+            if not inputs:
+                raise ValueError(f"{node.name} has no input")
+            return inputs[0]
+        if node.op == "Merge" and node.name not in self.loop_of:
+            condition, true, false = self._branches(node)
+            if (truth := self._truth(condition)) is None:
+                return true if self.resolved(true) == self.resolved(false) else ""
+            return true if truth else false
+        if node.op == "Mul" and self._is_random_mask(inputs[1]):
+            scaled = self.maker(inputs[0])
+            return self.inputs(scaled)[0] if scaled.op in ("RealDiv", "Div", "Mul") else inputs[0]
+        if node.op in ADDITIONS and self._is_noise(inputs[1]):
+            return inputs[0]
+        return inputs[0] if node.op in GATHERS and self._is_unmasked(inputs[1]) else ""
+
+    def _branches(self, merge: Any) -> list[str]:
+        found = {index: (condition, name) for name in self.inputs(merge) for condition, index in self._switch(name)}
+        if set(found) != {"0", "1"}:
+            raise ValueError(f"{merge.name} joins neither a loop nor the two branches of a conditional")
+        return [*found["1"], found["0"][1]]
+
+    def _switch(self, name: str) -> list[tuple[str, str]]:
+        """The condition of the branch that a tensor is in, and which output of its `Switch` that branch reads."""
+        depth = 0  # Of the conditionals and loops within the branch.
+        for _ in self.nodes:
+            if not (node := self.maker(name)).input:
+                break
+            if node.op in ("Switch", "RefSwitch") and self.maker(node.input[0]).name not in self.loop_of:
+                if not depth:
+                    return [(self.inputs(node)[1], name.partition(":")[2])]
+                depth -= 1
+            depth += node.op == "Merge" and node.name not in self.loop_of
+            name = tensor(node.input[0])
+        return []
+
+    def _truth(self, name: str) -> bool | None:
+        """A flag such as `is_training` is false, and so is a toss of a coin. None if only the data can tell."""
+        if name not in self._truths:
+            self._truths[name] = self._decided(name)
+        return self._truths[name]
+
+    def _decided(self, name: str) -> bool | None:
+        makers = [self.maker(other) for other in self._chain(name)]
+        if any(node.op.startswith("Placeholder") or node.op in VARIABLES for node in makers):
             return False
-        shape = node.attr["shape"].shape
-        return bool(shape.dim) or not node.op.startswith("Placeholder") or node.attr["dtype"].type not in (1, 10)
+        if (node := makers[-1]).op == "Const":
+            return any(node.attr["value"].tensor.bool_val) or any(node.attr["value"].tensor.tensor_content)
+        if node.op not in ("LogicalNot", "LogicalAnd", "LogicalOr"):
+            behind = self.ancestors([node.name], lambda x: [] if x.name in self.loop_of else self.values(x))
+            return False if any(self.nodes[other].op == "RandomUniform" for other in behind) else None
+        truths, deciding = set(map(self._truth, self.inputs(node))), node.op == "LogicalOr"
+        if node.op == "LogicalNot":
+            return None if None in truths else False in truths
+        return deciding if deciding in truths else None if None in truths else not deciding
 
-    def _reads_main(self, node: Any, ours: Sequence[str]) -> bool:
-        """False for the upkeep of moving averages, which reads only a batch norm's statistics."""
-        return not ours or not all("BatchNorm" in self.maker(name).op and not name.endswith(":0") for name in ours)
+    def _is_random_mask(self, name: str) -> bool:
+        layer = {name}
+        if self.maker(name).op not in ("Floor", "Cast"):
+            return False
+        for _ in range(4):
+            layer = {earlier for other in layer for earlier in self.inputs(self.maker(other))}
+            if any(self.maker(other).op == "RandomUniform" for other in layer):
+                return True
+        return False
 
-    def _before_loss(self, name: str, loss: Any) -> str:
-        """TensorFlow's cross-entropy first flattens the logits, within its own name scope."""
-        scope = (loss.name.removesuffix("/" + loss.op)) + "/"
-        while "CrossEntropy" in loss.op and (node := self.maker(name)).op == "Reshape" and node.name.startswith(scope):
-            name = self.inputs(node)[0]
-        return name
+    def _is_noise(self, name: str) -> bool:
+        """Random numbers, scaled and shifted by settings. A spread that the network computes is no mere noise."""
+        for _ in range(4):
+            if (node := self.maker(name)).op not in (*ADDITIONS, "Mul"):
+                break
+            varying = [other for other in self.inputs(node) if not self._is_setting(other)]
+            if len(varying) != 1:
+                return False
+            name = varying[0]
+        return node.op in _NOISE
+
+    def _is_setting(self, name: str) -> bool:
+        node = self.maker(name)
+        node = self.maker(self.resolved(name)) if node.op in (*_ALIASES, *_ROUTING) else node
+        return node.op == "Const" or (node.op == "Placeholder" and not node.attr["shape"].shape.dim)
+
+    def _is_unmasked(self, indices: str) -> bool:
+        """Whether these are the places that `boolean_mask` keeps. It drops padding, and a full batch has none."""
+        node = self.maker(indices)
+        return node.op == "Squeeze" and self.maker(self.inputs(node)[0]).op == "Where"

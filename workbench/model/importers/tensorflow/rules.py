@@ -1,4 +1,4 @@
-"""One rule for each TensorFlow operator that convolutional networks use. A rule returns its ONNX value."""
+"""One rule for each TensorFlow operator that computes or reshapes. A rule returns its ONNX value, or a list."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto, helper
 
 from workbench.core.errors import UnsupportedError
-from workbench.model.dimensions import MAX_DIMENSION
 from workbench.model.importers.tensorflow.conversion import Converter
 
 _NHWC_AXES = (0, 2, 3, 1)  # Where each axis of an NHWC image is once its channels come first.
@@ -30,6 +30,9 @@ _SAME_NAME = (
 )
 _ELEMENTWISE = {name: name for name in (*_SAME_NAME, "Add", "Sub", "Mul", "Div", "Pow", "Reciprocal")}
 _ELEMENTWISE |= {"AddV2": "Add", "AddN": "Sum", "RealDiv": "Div", "Maximum": "Max", "Minimum": "Min"}
+_ELEMENTWISE |= {name: name for name in ("Less", "Greater", "Equal", "Floor", "Ceil", "Sign", "Sin", "Cos")}
+_ELEMENTWISE |= {"LessEqual": "LessOrEqual", "GreaterEqual": "GreaterOrEqual"}
+_ELEMENTWISE |= {f"Logical{name}": name for name in ("And", "Or", "Not")}
 
 
 def _aligned(c: Converter, names: tuple[str, ...]) -> tuple[list[str], bool]:
@@ -71,7 +74,11 @@ def _window(c: Converter, last: bool) -> dict[str, Any]:
 
 def _conv(c: Converter, x: str, kernel: str) -> str:
     image, last = c.image(x)
-    return c.add("Conv", [image, c.weight(kernel, (3, 2, 0, 1))], swapped=last, **_window(c, last))
+    if c.stored_shape(kernel) is None:  # As `conv1d` makes it from a variable.
+        weight = c.add("Transpose", [c.plain(kernel)], "kernel", perm=(3, 2, 0, 1))
+    else:
+        weight = c.weight(kernel, (3, 2, 0, 1))
+    return c.add("Conv", [image, weight], swapped=last, **_window(c, last))
 
 
 def _depthwise(c: Converter, x: str, kernel: str) -> str:
@@ -160,27 +167,74 @@ def _pack(c: Converter, *names: str) -> str:
     return c.add("Concat", parts, axis=axis)
 
 
-def _strided_slice(c: Converter, x: str, *limits: str) -> str:
-    if c.attribute("ellipsis_mask") or c.attribute("new_axis_mask"):
-        raise UnsupportedError("an ellipsis or a new axis")
-    starts, ends, steps = (c.known(name).tolist() for name in limits)
-
-    def marked(mask: str) -> list[int]:
-        return [axis for axis in range(len(starts)) if c.attribute(mask, 0) >> axis & 1]
-
-    for axis in marked("begin_mask"):
-        starts[axis] = 0 if steps[axis] > 0 else MAX_DIMENSION
-    for axis in marked("end_mask"):
-        ends[axis] = MAX_DIMENSION if steps[axis] > 0 else -MAX_DIMENSION
-    for axis in (dropped := marked("shrink_axis_mask")):
-        ends[axis], steps[axis] = starts[axis] + 1 or MAX_DIMENSION, 1
-    inputs = [c.plain(x), *map(c.literal, (starts, ends, range(len(starts)), steps))]
-    return (
-        c.add("Squeeze", [c.add("Slice", inputs, "slice"), c.literal(dropped)]) if dropped else c.add("Slice", inputs)
-    )
+def _split(c: Converter, axis: str, x: str) -> list[str]:
+    count = c.attribute("num_split", 0)
+    return c.add_many("Split", [c.plain(x)], count, c.node.name, axis=int(c.known(axis)), num_outputs=count)
 
 
-RULES: dict[str, Callable[..., str]] = {
+def _split_by_sizes(c: Converter, x: str, sizes: str, axis: str) -> list[str]:
+    lengths, along = c.known(sizes), int(c.known(axis))
+    whole = c.add("Gather", [c.add("Shape", [c.plain(x)], "shape"), c.literal(along)], "length")
+    rest = c.add("Sub", [whole, c.literal(lengths.sum())], "rest")  # One more than the part that is given as -1.
+    given = c.add("Add", [c.literal(lengths), c.add("Mul", [rest, c.literal(lengths < 0)], "extra")], "sizes")
+    return c.add_many("Split", [c.plain(x), given], len(lengths), c.node.name, axis=along)
+
+
+def _unpack(c: Converter, x: str) -> list[str]:
+    axis, count = c.attribute("axis", 0), c.attribute("num", 0)
+    parts = c.add_many("Split", [c.plain(x)], count, c.node.name, axis=axis, num_outputs=count)
+    return [c.add("Squeeze", [part, c.literal([axis])], "part") for part in parts]
+
+
+def _select(c: Converter, *names: str) -> str:
+    """A condition with fewer axes than the values has their first axes, where ONNX would take it for the last."""
+    condition, *values = map(c.plain, names)
+    own, wanted = (c.add("Shape", [x], "shape") for x in (condition, values[0]))
+    missing = c.add("Sub", [c.add("Shape", [shape], "rank") for shape in (wanted, own)], "missing")
+    shape = c.add("Concat", [own, c.add("Expand", [c.literal([1]), missing], "ones")], "aligned", axis=0)
+    return c.add("Where", [c.add("Reshape", [condition, shape], "condition"), *values])
+
+
+def _filled(number: int, c: Converter, x: str) -> str:
+    value = helper.make_tensor("value", c.element_type("T"), [1], [number])
+    return c.add("ConstantOfShape", [c.add("Shape", [c.plain(x)], "shape")], value=value)
+
+
+def _floor_divide(c: Converter, *names: str) -> str:
+    x, y = map(c.plain, names)
+    if c.element_type("T") != TensorProto.INT64:
+        return c.add("Floor", [c.add("Div", [x, y], "quotient")])
+    return c.add("Div", [c.add("Sub", [x, c.add("Mod", [x, y], "rest")], "multiple"), y])
+
+
+def _one_hot(c: Converter, indices: str, depth: str, on: str, off: str) -> str:
+    values = c.literal([c.known(off), c.known(on)], None)
+    return c.add("OneHot", [c.plain(indices), c.plain(depth), values], axis=c.attribute("axis", -1))
+
+
+def _batch_matmul(c: Converter, *names: str) -> str:
+    if not (c.attribute("adj_x") or c.attribute("adj_y")):
+        return c.add("MatMul", list(map(c.plain, names)))
+    first, second = "ji" if c.attribute("adj_x") else "ij", "kj" if c.attribute("adj_y") else "jk"
+    return c.add("Einsum", list(map(c.plain, names)), equation=f"...{first},...{second}->...ik")
+
+
+def _arg_max(c: Converter, x: str, axis: str) -> str:
+    return c.add("ArgMax", [c.plain(x)], axis=int(c.known(axis)), keepdims=0)
+
+
+def _candidates(c: Converter, labels: str) -> list[str]:
+    """The first classes, all as likely, stand for a sampled loss's random ones. They cost the same."""
+    ids = c.add("Range", list(map(c.literal, (0, c.attribute("num_sampled"), 1))), "ids")
+    shapes = (c.add("Shape", [x], "shape") for x in (c.plain(labels), ids))
+    return [ids, *(c.add("Expand", [c.literal(1, np.float32), shape], "likelihoods") for shape in shapes)]
+
+
+def _plain(operator: str, c: Converter, *names: str) -> str:
+    return c.add(operator, list(map(c.plain, names)))
+
+
+RULES: dict[str, Callable[..., str | list[str]]] = {
     **{name: partial(_elementwise, operator) for name, operator in _ELEMENTWISE.items()},
     **{name: partial(_reduce, f"Reduce{name}") for name in ("Mean", "Sum", "Max", "Min", "Prod")},
     **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), _batch_norm),
@@ -207,5 +261,23 @@ RULES: dict[str, Callable[..., str]] = {
     "Pad": _pad,
     "Shape": _shape,
     "Pack": _pack,
-    "StridedSlice": _strided_slice,
+    "Unpack": _unpack,
+    "Split": _split,
+    "SplitV": _split_by_sizes,
+    "Select": _select,
+    "SelectV2": partial(_plain, "Where"),
+    "Range": partial(_plain, "Range"),
+    "Tile": partial(_plain, "Tile"),
+    "Size": partial(_plain, "Size"),
+    "Rank": lambda c, x: c.add("Size", [c.add("Shape", [c.value(x)], "shape")]),
+    "Fill": lambda c, shape, value: _plain("Expand", c, value, shape),
+    "ZerosLike": partial(_filled, 0),
+    "OnesLike": partial(_filled, 1),
+    "FloorDiv": _floor_divide,
+    "NotEqual": lambda c, *names: c.add("Not", [c.add("Equal", list(map(c.plain, names)), "equal")]),
+    "RandomUniformInt": lambda c, shape, least, _: _plain("Expand", c, least, shape),
+    **{f"{kind}CandidateSampler": _candidates for kind in ("Uniform", "LogUniform", "FixedUnigram", "LearnedUnigram")},
+    "OneHot": _one_hot,
+    "ArgMax": _arg_max,
+    **dict.fromkeys(("BatchMatMul", "BatchMatMulV2"), _batch_matmul),
 }
