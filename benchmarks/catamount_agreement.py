@@ -22,6 +22,12 @@ SIZES = {
     "speech_attention": {"batch": 32},
 }
 RESNETS = ("resnet18", "resnet50")
+# For the files of the other graphs: their free sizes, and the bindings that mark the row with their stored sizes.
+_FILES = {
+    "word2vec": (SIZES["word2vec"], "vocab_size=71294"),
+    "word_lm": (SIZES["word_lm"], "hidden_dim=2004"),
+    "speech_attention": ({"batch": 32, "input_seq_steps": 96, "output_seq_steps": 24}, "enc_hidden_dim=1051"),
+}
 # Our columns, and its.
 _SUMMED = {"flops": "flops", "bytes_accessed": "bytes", "footprint_bytes": "footprint"}
 _COLUMNS = _SUMMED | {"peak_footprint_bytes": "min_footprint"}
@@ -53,9 +59,13 @@ def _giga(count: float) -> str:
     return f"{count / 1e9:,.2f}" if count >= 1e9 else f"{count / 1e9:#.3g}"
 
 
-def totals() -> str:
+def _file(name: str) -> Path:
     if not find_spec("tensorboard"):
         raise Missing("the `tensorboard` extra, to read Catamount's .meta files")
+    return reference(f"catamount/data/{name}.meta.gz")
+
+
+def totals() -> str:
     rows = []
     for name, sizes in SIZES.items():
         theirs, ours = _theirs(name), _ours(name)
@@ -63,7 +73,7 @@ def totals() -> str:
         pairs = (f"{_giga(ours[our])} ({_giga(theirs[their])})" for our, their in _COLUMNS.items())
         rows.append([title, f"{ours['parameters']:,} ({theirs.params - ours['parameters']:+})", *pairs])
         if name in RESNETS:
-            imported = _ours(name, reference(f"catamount/data/{name}.meta.gz"))
+            imported = _ours(name, _file(name))
             rows.append(["Its `.meta` file", f"{imported['parameters']:,}", *(_giga(imported[x]) for x in _COLUMNS)])
     return table(["Model", "Parameters", "GFLOP", "GB accessed", "Footprint, GB", "Peak, GB"], rows)
 
@@ -95,4 +105,15 @@ def sequence_models() -> str:
     return table(header, rows)
 
 
-TABLES = (totals, resnets, sequence_models)
+def sequence_files() -> str:
+    runs, rows = pd.read_csv(reference("catamount/data/expected.csv")), []
+    for name, (dims, binding) in _FILES.items():
+        theirs = runs[(runs.graph == name) & runs.bindings.str.contains(binding)].iloc[0]
+        ours = wb.analyze(_file(name), "training", dims=dims, optimizer="sgd")
+        parameters = f"{ours['parameters']:,} ({theirs.params - ours['parameters']:+})"
+        flops = f"{_giga(ours['flops'])} ({_giga(theirs.flops)})", f"{ours['flops'] / theirs.flops - 1:+.2%}"
+        rows.append([f"`{name}.meta`", parameters, *flops])
+    return table(["File", "Parameters", "GFLOP", "Our FLOPs"], rows)
+
+
+TABLES = (totals, resnets, sequence_models, sequence_files)

@@ -48,6 +48,14 @@ class Meta:
         names = [x if isinstance(x, str) else self.constant(self._name("Const"), x) for x in inputs]
         return self.node(self._name(op), op, *names, **attributes)
 
+    def matrix(self, name):
+        """Notes that the last node makes a float matrix, as a saved graph does of every node."""
+        node = self.proto.graph_def.node[-1]
+        node.attr["T"].type, shape = 1, node.attr["_output_shapes"].list.shape.add()
+        for _ in range(2):
+            shape.dim.add(size=-1)
+        return name
+
     def _name(self, stem):
         return f"{stem}_{len(self.proto.graph_def.node)}"
 

@@ -29,8 +29,9 @@ def dynamic_rnn(g, name, x, lengths, kernel):
         opened, kept, shown = (g.op("Sigmoid", f"{gates}:{at}") for at in (0, 2, 3))
         memory = g.op("Add", g.op("Mul", cell, kept), g.op("Mul", opened, g.op("Tanh", f"{gates}:1")))
         output, ended = g.op("Mul", g.op("Tanh", memory), shown), g.op("GreaterEqual", time, g.enter(lengths))
-        flow = g.op("TensorArrayWriteV3", g.enter(made), time, g.op("Select", ended, g.enter(zeros), output), flow)
-        return g.op("Add", time, 1), flow, g.op("Select", ended, cell, memory), g.op("Select", ended, hidden, output)
+        pairs = (g.enter(zeros), output), (cell, memory), (hidden, output)
+        output, *states = (g.matrix(g.op("Select", ended, *pair)) for pair in pairs)
+        return g.op("Add", time, 1), g.op("TensorArrayWriteV3", g.enter(made), time, output, flow), *states
 
     ends = g.loop(name, lambda time, *_: g.op("Less", time, g.enter(bound)), step, 0, f"{made}:1", zeros, zeros)
     return g.stack(made, ends[1])

@@ -59,9 +59,8 @@ class Constants:
 
     def _fold(self, node: Any) -> np.ndarray | None:
         if node.op == "Rank":
-            name = self._graph.inputs(node)[0]
-            shapes = self._graph.maker(name).attr["_output_shapes"].list.shape[int(name.partition(":")[2]) :]
-            return np.array(len(shapes[0].dim)) if shapes and not shapes[0].unknown_rank else None
+            rank = self._graph.rank(self._graph.inputs(node)[0])
+            return None if rank is None else np.array(rank)
         if node.op not in _FOLDS or not self._graph.is_static(node.name):
             return None
         parts = list(map(self.get, self._graph.operands(node)))

@@ -68,6 +68,11 @@ class MetaGraph:
         """The operands of which it needs more than the shape."""
         return [] if node.op in SHAPE_ONLY else self.operands(node)
 
+    def rank(self, name: str) -> int | None:
+        """If the file notes it."""
+        shapes = self.maker(name).attr["_output_shapes"].list.shape[int(name.partition(":")[2]) :]
+        return len(shapes[0].dim) if shapes and not shapes[0].unknown_rank else None
+
     def ancestors(self, names: Iterable[str], inputs: Callable[[Any], Sequence[str]]) -> dict[str, list[str]]:
         """The nodes behind some tensors, as far as the feeders, each with the nodes that it reads."""
 

@@ -4,11 +4,12 @@ The nodes of a loop are first written beside all others. Those that depend on it
 what is the same at every step is done once.
 """
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 import onnx
-from onnx import helper
+from onnx import TensorProto, helper
 
 from workbench.core.errors import UnsupportedError
 from workbench.model.importers.tensorflow.conversion import Converter
@@ -16,6 +17,9 @@ from workbench.model.importers.tensorflow.frames import Frame, Frames
 from workbench.model.importers.tensorflow.graph import tensor
 from workbench.model.importers.tensorflow.inputs import Axis
 from workbench.model.source import live_nodes, names_read
+
+_FLOAT = 1
+_NOT_OF_OWN_TYPE = re.compile(r"(Less|Greater|Not)?(Equal)?|ArgMax|Shape|Size|Rank")
 
 
 @dataclass
@@ -25,7 +29,7 @@ class Loop:
     inner: set[str] = field(default_factory=set)  # The ONNX values that change from step to step.
     states: list[str] = field(default_factory=list)  # TensorFlow's variables, but for counters and arrays.
     rows: dict[str, tuple[str, int]] = field(default_factory=dict)  # For each scanned value, its whole and the axis.
-    written: dict[str, str] = field(default_factory=dict)  # What each step adds to an array.
+    written: dict[str, str] = field(default_factory=dict)  # The tensor that each step adds to an array.
     recurrent: list[Axis] = field(default_factory=list)
 
 
@@ -129,8 +133,8 @@ class Loops:
 
     def _close(self, loop: Loop) -> None:
         c, variables = self._c, loop.frame.variables
-        ends = [*(c.plain(variables[name].following) for name in loop.states), *loop.written.values()]
-        ends = [c.add("Identity", [value], "next") for value in ends]
+        handed = [*(variables[name].following for name in loop.states), *loop.written.values()]
+        ends = [c.add("Identity", [c.plain(name)], "next") for name in handed]
         del self._open[loop.frame.name]
         loop.inner.update(ends)
         for name in variables:
@@ -148,7 +152,7 @@ class Loops:
             limits = [c.literal(0), c.add("Squeeze", [loop.count], "count"), c.literal(1)]
             rows[f"{loop.frame.name}/step"] = c.add("Range", limits, "steps"), 0
         inputs = [*(self._graph.maker(name).name for name in loop.states), *rows]
-        body = helper.make_graph(nodes, loop.frame.name, _untyped(inputs), _untyped(ends))
+        body = helper.make_graph(nodes, loop.frame.name, _untyped(inputs), list(map(self._typed, ends, handed)))
         wholes, axes = zip(*rows.values(), strict=True)
         starts = [c.plain(variables[name].initial) for name in loop.states]
         settings: dict[str, Any] = {"body": body, "num_scan_inputs": len(rows), "scan_input_axes": axes}
@@ -159,6 +163,13 @@ class Loops:
                 parts = [c.plain(variables[name].initial), self._results[name]]
                 self._results[name] = c.add("Concat", parts, "joined", axis=0)
         self.scanned += loop.recurrent if loop.states else []
+
+    def _typed(self, value: str, name: str) -> onnx.ValueInfoProto:
+        """onnxruntime runs a `Scan` only if it knows the ranks of its results."""
+        node, rank = self._graph.maker(name), self._graph.rank(name)
+        if rank is None or node.attr["T"].type != _FLOAT or _NOT_OF_OWN_TYPE.fullmatch(node.op):
+            return onnx.ValueInfoProto(name=value)
+        return helper.make_tensor_value_info(value, TensorProto.FLOAT, [None] * rank)
 
     # Reading and writing a step's element
 
@@ -212,7 +223,7 @@ class Loops:
             raise UnsupportedError("an array that is not written in order")
         if c.constants.integer(frame.variables[counter].initial) != self._length(frame.variables[flow].initial) - shift:
             raise UnsupportedError("an array that is not written in order")
-        loop.written[flow] = c.plain(value)
+        loop.written[flow] = value
         return None
 
     def _length(self, flow: str) -> int:
