@@ -57,7 +57,8 @@ def _slice(c: Converter, loops: Loops, x: str, begin: str, size: str) -> str:
         return whole
     first = _vector(c, [0 if axis in picks else y for axis, y in enumerate(starts)]) if starts else c.plain(begin)
     lengths = _vector(c, [MAX_DIMENSION if length == -1 else length for length in sizes])
-    return c.add("Slice", [whole, first, c.add("Add", [first, lengths], "ends")])
+    offsets = c.add("Mul", [first, c.literal([length != -1 for length in sizes])], "offsets")
+    return c.add("Slice", [whole, first, c.add("Add", [offsets, lengths], "ends")])
 
 
 def _strided_slice(c: Converter, loops: Loops, x: str, begin: str, end: str, strides: str) -> str:
