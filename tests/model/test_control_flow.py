@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 
 import workbench as wb
+from workbench.cluster.layers import workload_of
 from workbench.core.errors import InputError, UnsupportedError
 from workbench.ir import interpreter, verifier
 
@@ -155,6 +156,20 @@ def test_more_trips_make_no_more_operations(case):
     assert len(repr(long.graph()).splitlines()) == len(repr(short.graph()).splitlines())
     formulas = wb.analyze(short, "training", loss="mse", free="T").grid(T=10_000)
     assert formulas["flops"][0] == wb.analyze(long, "training", loss="mse")["flops"]
+
+
+@pytest.mark.parametrize("case", ["for", "attention", "convolutions", "nested"])
+def test_a_loop_verifies_on_a_crossbar(case):
+    model = wb.load_model(network(*CASES[case][:2]), dims={"T": 5}, batch=2)
+    assert wb.evaluate(model, "isaac", fidelity="verify").status == "ok"
+
+
+def test_a_cluster_trains_a_loop_as_one_layer():
+    model = wb.load_model(network(*CASES["two layers, a norm and a delay"][:2]), dims={"T": 5}, batch=8)
+    loop, *losses = workload_of(model, "sgd").layers
+    assert all(layer.is_loss or layer.edges for layer in losses)
+    assert sum(kernel.macs for kernel in loop.forward) == model.macs
+    assert wb.evaluate(model, "dgx-a100").status == "ok"
 
 
 def test_training_counts_the_gradients_of_every_turn():

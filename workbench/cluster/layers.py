@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -97,10 +98,11 @@ class _Reader:
         self.learnt = set(self.weights_behind)  # the values that have a gradient
         self.memory_of: dict[str, str] = {}  # what each view is a view of
         self.nodes: dict[str, list[TrainingNode]] = defaultdict(list)
+        placed_with = _loops_as_layers(graph.nodes)
         for node in graph.nodes:
             if node.phase != "update":
                 self._trace(node)
-                self.nodes[node.layer].append(node)
+                self.nodes[placed_with.get(node.layer, node.layer)].append(node)
         self._merge_weight_layers()
         self.layers = [PlacedLayer(name, nodes[0].operator) for name, nodes in self.nodes.items()]
         self.made_by: dict[str, int] = {}
@@ -257,6 +259,16 @@ class _Reader:
             layer, size = self.layers[self.owners[weight]], self.values[weight].size
             layer.weight_count += 1
             layer.gradient_size += min(size, gradient.size) if weight in by_rows else size
+
+
+def _loops_as_layers(nodes: Sequence[TrainingNode]) -> dict[str, str]:
+    """The layers of a loop take turns and feed each other, so all are placed with the first, as one recurrent layer."""
+    names = [node.layer for node in nodes if node.phase == "forward"]
+    last, placed_with, first, end = {name: at for at, name in enumerate(names)}, {}, "", -1
+    for at, name in enumerate(names):
+        first = name if at > end else first
+        placed_with[name], end = first, max(end, last[name])
+    return placed_with
 
 
 def _kind_of(product: Conv | MatMul) -> KernelKind:

@@ -44,8 +44,6 @@ from workbench.crossbar.compiler.lower.quantisation import fold_scales
 from workbench.ir.views import Reshape
 
 _IMAGE = Layout((0, 2), (3,), (1,))
-# Within a recurrence, rows must follow each other in time.
-_SEQUENCE = Layout((0, 1), (), (2,))
 # A scalar constant is stored once per channel, up to this many, which saves spreading it at every firing.
 _WIDEST_SPREAD_SCALAR = 1024
 
@@ -136,6 +134,9 @@ class _LayerMaker:
             value = RowTensor(tensor.size, 1, 1, stored=True, load=tensor.load)
             self.views[tensor] = Located(tensor.shape, value, Layout(tuple(range(len(tensor.shape))), (), ()))
         return self.views[tensor]
+
+    def natural(self, tensor: ir.Tensor) -> Layout:
+        return _in_time(tensor.shape) if self.cycle else self.addresses.layout(self.view(tensor))
 
     def add(self, tensor: ir.Tensor, layout: Layout, operands: list[Operand], **details: Any) -> None:
         layout = layout.within(tensor.shape)
@@ -263,7 +264,7 @@ class _LayerMaker:
 
     def dense(self, operation: ir.MatMul) -> None:
         x, weight = operation.inputs[:2]
-        last, natural = len(x.shape) - 1, _SEQUENCE if self.cycle else self.addresses.layout(self.view(x))
+        last, natural = len(x.shape) - 1, self.natural(x)
         if natural.channels == (last,) or x.shape[last] == 1 and not natural.channels:
             layout = Layout(natural.rows, natural.pixels, (last,))
         else:
@@ -310,7 +311,7 @@ class _LayerMaker:
         leading, (m, n) = operation.output.shape[:-2], operation.output.shape[-2:]
         rank, k = len(leading), a.shape[-1]
         # Leading axes that already lie within a row, such as attention's heads, become pixels.
-        natural = self.addresses.layout(self.view(a))
+        natural = self.natural(a)
         shift = rank + 2 - len(a.shape)
         heads = tuple(axis + shift for axis in natural.pixels if axis + shift < rank)
         batches = tuple(axis for axis in range(rank) if axis not in heads)
@@ -342,7 +343,7 @@ class _LayerMaker:
         lead = self.view(max((t for t in inputs if not t.is_constant), key=lambda t: (t.size, self.is_laid_out(t))))
         if lead.shape != shape:
             lead = Located(shape, numbers=np.broadcast_to(self.addresses.numbers(lead), shape))
-        layout = _SEQUENCE.within(shape) if self.cycle else self.addresses.layout(lead)
+        layout = _in_time(shape) if self.cycle else self.addresses.layout(lead)
         operands = [self.broadcast(tensor, layout, shape) for tensor in inputs]
         step = VectorStep(function, tuple(~index for index in range(len(inputs))), layout.sizes(shape)[2])
         self.add(output, layout, operands, steps=(step,))
@@ -366,7 +367,7 @@ class _LayerMaker:
         if not axes:
             self.views[output] = self.view(x)
             return
-        layout = _unmixed(self.addresses.layout(self.view(x)), axes)
+        layout = _unmixed(self.natural(x), axes)
         done = [axis for axis in axes if axis not in layout.channels] or axes
         count = math.prod(x.shape[axis] for axis in done)
         partial = ir.Tensor(self.name, tuple(1 if axis in done else size for axis, size in enumerate(x.shape)))
@@ -416,7 +417,7 @@ class _LayerMaker:
 
     def recurrence(self, recurrence: ir.Repeat) -> None:
         """Lowers the body once, for all steps, with each state read back from a value that a later layer writes."""
-        self.cycle, layout = len(self.layers) + 1, _SEQUENCE
+        self.cycle, layout = len(self.layers) + 1, Layout((0, 1), (), (2,))
         carried = []
         for state in recurrence.states:
             shape = state.previous.shape
@@ -433,6 +434,12 @@ class _LayerMaker:
             self.layers.append(RowLayer(self.name, value, (source,), steps=(copy,), cycle=self.cycle))
             self.views[state.following] = Located(state.following.shape, value, layout.within(state.following.shape))
         self.cycle = 0
+
+
+def _in_time(shape: Sequence[int]) -> Layout:
+    """Within a recurrence, rows must follow each other in time, which is the first axis."""
+    axes = tuple(range(len(shape)))
+    return Layout(axes[:-1] or axes, (), axes[1:][-1:]).within(shape)
 
 
 def _block_taps(rows: int, block_rows: int, firings: int) -> np.ndarray:
