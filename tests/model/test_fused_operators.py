@@ -5,8 +5,10 @@ import onnx
 import onnxruntime
 import pytest
 from onnxruntime import quantization
+from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
 
 import workbench as wb
+from workbench.ir import interpreter
 from workbench.model import Builder
 
 LEVELS = onnxruntime.GraphOptimizationLevel
@@ -204,3 +206,65 @@ def test_a_quantised_mean(agrees, make_proto):
         for body in (fused, spelt)
     )
     agrees(fused, 0, like=spelt)
+
+
+@pytest.mark.parametrize("scale", [1 / 255, 1 / 256, 0.0013])
+def test_a_quantised_softmax_rounds_as_onnxruntime_does(agrees, make_proto, scale):
+    call = "com.microsoft.QLinearSoftmax<axis = -1, opset = 13>(x, s, z, t, z)"
+    agrees(make_proto(f"g (uint8[9,5] x) => (uint8[] y) {{ y = {call} }}", s=0.03, t=scale, z=np.uint8(0)), 0)
+
+
+@pytest.mark.parametrize("kind", [MatMulBnb4Quantizer.FP4, MatMulBnb4Quantizer.NF4])
+def test_weights_in_four_bit_floats(agrees, make_proto, kind):
+    plain = make_proto("g (float[2,33] x) => (float[] y) { y = MatMul(x, w) }", w=normal(33, 7))
+    quantiser = MatMulBnb4Quantizer(plain, kind, 16)
+    quantiser.process()
+    assert [node.op_type for node in quantiser.model.model.graph.node] == ["MatMulBnb4"]
+    assert wb.analyze(agrees(quantiser.model.model))["parameters"] == 33 * 7
+
+
+def test_float_weights_that_the_graph_rounds_are_parameters(agrees, make_proto, tmp_path):
+    body = "q = QuantizeLinear(w, s, z) r = DequantizeLinear(q, s, z) y = MatMul(x, r)"
+    constants = {"w": normal(32, 8), "s": np.full(8, 0.02), "z": np.zeros(8, np.int8)}
+    proto = make_proto(f"g (float[2,32] x) => (float[] y) {{ {body} }}", **constants)
+    folded = optimised(proto, tmp_path / "folded.onnx", LEVELS.ORT_ENABLE_EXTENDED)
+    assert wb.analyze(agrees(proto))["parameters"] == wb.analyze(folded)["parameters"] == 32 * 8
+
+
+def test_eight_bit_weights_that_the_optimiser_packs(make_proto, tmp_path):
+    text = "g (float[2,32] x) => (float[] y) { r = DequantizeLinear(w, s, z) y = MatMul(x, r) }"
+    plain = make_proto(text, w=steps(32, 8).view(np.int8), s=0.02, z=np.int8(0))
+    packed = optimised(plain, tmp_path / "packed.onnx", LEVELS.ORT_ENABLE_EXTENDED)
+    assert wb.analyze(packed)["parameters"] == 32 * 8
+    assert wb.evaluate(packed, "isaac", fidelity="verify").status == "ok"
+
+
+@pytest.mark.parametrize("both_ways", [0, 1])
+def test_t5s_buckets_of_distances(make_proto, both_ways):
+    call = f"com.microsoft.RelativePositionBias<max_distance = 128, is_bidirectional = {both_ways}>(table, n, n)"
+    text = f"g (float[1,2,n,n] x) => (float[] y) {{ s = Shape(x) n = Gather(s, two) b = {call} y = Add(x, b) }}"
+    model = wb.load_model(make_proto(text, table=np.arange(64.0).reshape(32, 2), two=2), dims={"n": 150})
+    y = interpreter.run(model.primitives(), {"x": np.zeros((1, 2, 150, 150))})["y"][0]
+    # The first distance of each bucket, from T5's formula.
+    starts = [*range(9), 12, 16, 23, 32, 46, 64, 91]
+    if not both_ways:
+        starts = [*range(17), 19, 21, 24, 27, 31, 35, 40, 46, 52, 59, 67, 77, 87, 99, 113]
+    behind = np.repeat(np.arange(len(starts)), np.diff([*starts, 150]))
+    np.testing.assert_array_equal(y[:, :, 0], [behind, behind + 32])
+    np.testing.assert_array_equal(y[0, 0, 1:], both_ways * (behind[1:] + 16))
+    assert wb.analyze(model, free=["n"]).grid(n=9)["parameters"][0] == 64
+
+
+@pytest.mark.parametrize(("lowest", "learnt"), [(-1, 18), (-1e9, 0)])
+def test_a_bias_on_scores_is_a_parameter_and_a_mask_is_not(agrees, make_proto, lowest, learnt):
+    text = "g (float[1,3,4] x) => (float[] y) { y = com.microsoft.Attention<num_heads = 2>(x, w, b, , , scores) }"
+    proto = make_proto(text, w=normal(4, 12), b=normal(12), scores=np.triu(np.full((1, 2, 3, 3), float(lowest)), 1))
+    assert wb.analyze(agrees(proto))["parameters"] == 5 * 12 + learnt
+
+
+def test_a_token_that_is_joined_on_in_integers_is_a_parameter(agrees, make_proto):
+    call = "com.microsoft.QLinearConcat<axis = 1>(s, z, token, s, z, x, s, z)"
+    proto = make_proto(
+        f"g (uint8[1,3,4] x) => (uint8[] y) {{ y = {call} }}", token=steps(1, 1, 4), s=0.1, z=np.uint8(9)
+    )
+    assert wb.analyze(agrees(proto))["parameters"] == 4

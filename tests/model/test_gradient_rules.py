@@ -22,7 +22,7 @@ CASES_AN_OPERATOR = 6  # Spread over those that ONNX has, to keep the suite quic
 NO_GRADIENT = {
     *("And", "Or", "Xor", "Not", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"),
     *("ArgMax", "ArgMin", "Ceil", "Floor", "Round", "Sign", "OneHot", "BatchNormalization"),
-    *("Hardmax", "BitShift"),
+    *("Hardmax", "BitShift", "SequenceLength"),
 }
 
 
@@ -103,7 +103,12 @@ BODIES = [
     "c = Cast<to = 11>(h) y = CastLike(c, h)",
     "s = SplitToSequence<axis = 1>(h) y = ConcatFromSequence<axis = 2>(s)",
     "s = SplitToSequence<axis = 2>(h) y = SequenceAt(s, one)",
+    "e = SequenceEmpty() s = SequenceInsert(e, h) t = SequenceInsert(s, h) y = ConcatFromSequence<axis = 1>(t)",
+    "s = SequenceConstruct(x, h) y = SequenceAt(s, one)",
+    "b = com.microsoft.RelativePositionBias<max_distance = 4, is_bidirectional = 1>(m, four, four) "
+    "i = Unsqueeze(h, last) t = Transpose<perm = [0, 3, 1, 2]>(i) y = Mul(t, b)",
     "y = CumSum<exclusive = 1, reverse = 1>(h, one)",
+    "y = CumProd<exclusive = 1>(h, one)",
     'y = Einsum<equation = "bij,jk,bik->bk">(h, m, h)',
     "y = ReduceLogSumExp(h)",
     "y = Trilu(h, one)",
@@ -143,7 +148,7 @@ BODIES = [
 @pytest.mark.parametrize("body", BODIES)
 def test_the_other_operators(make_proto, body):
     random = np.random.default_rng(0).standard_normal
-    constants = {"one": 1, "rows": np.repeat([[0], [2], [2], [-1]], 4, 1), "often": [0] * 40 + [2]}
+    constants = {"one": 1, "four": 4, "rows": np.repeat([[0], [2], [2], [-1]], 4, 1), "often": [0] * 40 + [2]}
     constants |= {"first": [0], "last": [3], "kernel": [4, 4, 1, 1], "grid": [1, 2, 4, 2], "tokens": [[3, 0, 1, 1]]}
     text = f"g (float[2, 4, 4] x) => (float y) {{ h = Mul(x, w) {body} }}"
     assert_gradients(wb.load_model(make_proto(text, w=random((4, 4)), v=random(4), m=random((4, 4)), **constants)))

@@ -38,6 +38,7 @@ _QUANTISED_INPUTS: dict[str, Sequence[int]] = {
     **dict.fromkeys(("QLinearMatMul", "QLinearAdd", "QLinearMul"), (0, 3)),
     **dict.fromkeys(("DequantizeLinear", "GatherBlockQuantized"), (0,)),
     "MatMulNBits": (0, 1, 5),
+    "MatMulBnb4": (0, 1),
     "QLinearConv": (3, 8),
     "QLinearWhere": (1, 4),
     "QAttention": (1, 2),
@@ -47,7 +48,9 @@ _QUANTISED_INPUTS: dict[str, Sequence[int]] = {
     "MatMulIntegerToFloat": (0, 1, 6),
     "DynamicQuantizeMatMul": (0, 1, 4),
 }
+_BYTES = (onnx.TensorProto.INT8, onnx.TensorProto.UINT8)
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Where", "Max", "Min")
+_BIASED_SCORES = ("com.microsoft.Attention", "com.microsoft.MultiHeadAttention")  # Input 5 is learnt, or a mask.
 _BUFFER_NAME = re.compile(r"(.*[./_])?(mask|mean|std|var|inv_freq|cos|sin)(_cached?)?", re.IGNORECASE)
 _HIDING = -1e4  # What masks add to the scores that they hide is this or less.
 
@@ -61,6 +64,8 @@ def learnt_weights(source: Source, lowering: Lowering) -> dict[str, str]:
 
     def learnt_inputs(node: Layer) -> list[str]:
         positions = _LEARNT_INPUTS.get(_short_name(node), range(len(node.inputs)))
+        if node.operator in _BIASED_SCORES:
+            positions = [*positions, 5]
         return [node.inputs[position] for position in positions if position < len(node.inputs)]
 
     owners: dict[str, str] = {}
@@ -71,7 +76,7 @@ def learnt_weights(source: Source, lowering: Lowering) -> dict[str, str]:
             is_literal |= operator in ("Mul", "Div") and math.prod(weight.shape) == 1  # Such as attention's scale.
             if is_literal and not name.endswith(("weight", "bias")):
                 continue
-            if operator not in _ARITHMETIC or not _is_buffer(name, weight):
+            if operator not in (*_ARITHMETIC, *_BIASED_SCORES) or not _is_buffer(name, weight):
                 owners.setdefault(name, layer)
     return owners
 
@@ -82,11 +87,15 @@ def all_parameters(source: Source, lowering: Lowering) -> dict[str, str]:
     makers = {name: node for node in lowering.nodes for name in node.outputs}
     seen: set[str] = set()
     for layer in lowering.layers:
-        pending = [(layer, False)]
+        pending = [(layer, False, False)]
         while pending:
-            node, is_quantised = pending.pop()
+            node, is_quantised, is_rounded = pending.pop()
+            is_rounded &= bool(_LEARNT_INPUTS.get(_short_name(node), True))
+            is_rounded |= _short_name(node) == "QuantizeLinear"
             if _short_name(node) in _QUANTISED_INPUTS or _short_name(node).startswith(("QLinear", "Quantize")):
                 places, is_quantised = _QUANTISED_INPUTS.get(_short_name(node), (0,)), True
+                if _short_name(node) == "QLinearConcat":
+                    places = range(2, len(node.inputs), 3)
                 for index, name in enumerate(node.inputs):
                     if index not in places:
                         owners.pop(name, None)
@@ -97,10 +106,14 @@ def all_parameters(source: Source, lowering: Lowering) -> dict[str, str]:
                     continue
                 seen.add(name)
                 if name in makers:
-                    pending.append((makers[name], is_quantised))
+                    pending.append((makers[name], is_quantised, is_rounded))
                 elif (weight := source.weights.get(name)) and weight.shape:
-                    is_number = is_quantised or weight.element_type in (onnx.TensorProto.INT8, onnx.TensorProto.UINT8)
-                    if is_number and weight.element_type not in FLOAT_TYPES:
+                    if weight.element_type in FLOAT_TYPES:  # The graph itself may round it, as after training for that.
+                        is_number = is_rounded and math.prod(weight.shape) > 1 and not _is_buffer(name, weight)
+                        is_number &= not name.startswith("constant/")
+                    else:
+                        is_number = is_quantised or weight.element_type in _BYTES
+                    if is_number:
                         owners.setdefault(name, layer.name)
     # onnxruntime's quantiser keeps a weight's scales beside it, and applies them with a plain product.
     quantised = {name.removesuffix("_quantized") for name in source.weights if name.endswith("_quantized")}
@@ -111,9 +124,9 @@ def packed_sizes(lowering: Lowering) -> dict[str, int]:
     """How many numbers each weight holds that may have several in a byte."""
     makers, sizes = {name: node for node in lowering.nodes for name in node.outputs}, {}
     for layer in lowering.layers:
-        if _short_name(layer) in ("MatMulNBits", "GatherBlockQuantized"):
+        if _short_name(layer) in ("MatMulNBits", "MatMulBnb4", "GatherBlockQuantized"):
             first, second, y = (lowering.tensors[name] for name in (*layer.inputs[:2], layer.outputs[0]))
-            if _short_name(layer) == "MatMulNBits":
+            if _short_name(layer).startswith("MatMul"):
                 name, size = layer.inputs[1], first.shape[-1] * y.shape[-1]
             else:  # Only bytes are packed, and only rows of those are picked.
                 name, size = layer.inputs[0], first.shape[0] * y.size // second.size

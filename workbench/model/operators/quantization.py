@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from statistics import NormalDist
 
 import numpy as np
 from onnx import TensorProto
@@ -179,6 +180,7 @@ def _stored_operands(node: Node, *indices: int) -> list[Tensor]:
 @operator("com.microsoft.MatMulNBits", note="Weights of 2, 4 or 8 bits, in blocks. It computes in floats.")
 def _matmul_n_bits(e: Emitter, node: Node) -> Tensor:
     node.ignore("accuracy_level")  # The least that a runtime may have.
+    node.choice("weight_prepacked", 0)
     inputs, outputs, block_size = node.required("K"), node.required("N"), node.required("block_size")
     bits, blocks = node.choice("bits", 4, 2, 8), -(-inputs // block_size)
     if node[1].size * 8 != outputs * blocks * block_size * bits or node[2].size != outputs * blocks:
@@ -194,6 +196,32 @@ def _matmul_n_bits(e: Emitter, node: Node) -> Tensor:
 
     product = e.matmul(node[0], e.derive((inputs, outputs), matrix, *_stored_operands(node, 2, 1, 3)))
     return e.add(product, node.optional(5) or 0.0)
+
+
+def _four_bit_levels(is_normal: bool) -> np.ndarray:
+    """What each code stands for in bitsandbytes' FP4, or in NF4: quantiles of a normal (QLoRA, appendix E)."""
+    if not is_normal:
+        sizes = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3], np.float32) / 12
+        return np.concatenate([sizes, -sizes])
+    last = 1 - (1 / 30 + 1 / 32) / 2
+    shares = (*np.linspace(1 - last, 0.5, 7, endpoint=False), *np.linspace(0.5, last, 9))
+    return np.array([NormalDist().inv_cdf(share) / NormalDist().inv_cdf(last) for share in shares], np.float32)
+
+
+@operator("com.microsoft.MatMulBnb4", note="Weights in FP4 or NF4, in blocks. It computes in floats.")
+def _matmul_bnb4(e: Emitter, node: Node) -> Tensor:
+    node.ignore("training_mode")
+    node.choice("transB", 1)
+    inputs, outputs, block_size = node.required("K"), node.required("N"), node.required("block_size")
+    count, levels = inputs * outputs, _four_bit_levels(node.choice("quant_type", 1, 0))
+    if block_size < 1 or node[1].size != -(-count // 2) or node[2].size != -(-count // block_size):
+        raise InputError(f"its weights and scales are not those of {inputs}×{outputs} in blocks of {block_size}")
+
+    def matrix(scales: np.ndarray, packed: np.ndarray) -> np.ndarray:
+        codes = _unpacked(packed.reshape(-1, 1), 4)[:, ::-1].ravel()[:count]
+        return (levels[codes] * scales.ravel().repeat(min(block_size, count))[:count]).reshape(outputs, inputs).T
+
+    return e.matmul(node[0], e.derive((inputs, outputs), matrix, *_stored_operands(node, 2, 1)))
 
 
 @operator("com.microsoft.GatherBlockQuantized", flops=2)
@@ -228,16 +256,22 @@ def _mean(e: Emitter, node: Node, x: Tensor) -> Tensor:
 _UNARY: dict[str, Callable[[Emitter, Node, Tensor], Tensor]] = {
     "Sigmoid": lambda e, n, x: e.unary("sigmoid", x),
     "LeakyRelu": lambda e, n, x: leaky_relu(e, x, n.attribute("alpha", 0.01)),
-    "Softmax": lambda e, n, x: softmax(e, x, softmax_axes(n, x, n.required("opset"))),
     "AveragePool": average_pool,
     "GlobalAveragePool": global_average,
     "ReduceMean": _mean,
 }
-_UNARY_FLOPS = {"Sigmoid": 11, "LeakyRelu": 9, "Softmax": 10}  # The function's, and 7 to leave integers and return.
+_UNARY_FLOPS = {"Sigmoid": 11, "LeakyRelu": 9}  # The function's, and 7 to leave integers and return.
 for _name in ("Add", "Mul"):
     operator(f"com.microsoft.QLinear{_name}", flops=10)(partial(_qlinear_binary, _name.lower()))
 for _name, _formula in _UNARY.items():
     operator(f"com.microsoft.QLinear{_name}", flops=_UNARY_FLOPS.get(_name))(partial(_qlinear_unary, _formula))
+
+
+@operator("com.microsoft.QLinearSoftmax", flops=10)
+def _qlinear_softmax(e: Emitter, node: Node) -> Tensor:
+    """onnxruntime rounds the steps in a probability of 1 down, so that a scale of 1/255 in float32 gives 254."""
+    x, steps = _real(e, node, 0), e.unary("floor", e.div(1.0, _along(e, node[3], node[0], 0)))
+    return _to_output(e, node, e.mul(softmax(e, x, softmax_axes(node, x, node.required("opset"))), steps), 4)
 
 
 @operator("com.microsoft.QLinearConcat", flops=7)

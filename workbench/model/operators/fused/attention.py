@@ -8,7 +8,7 @@ import numpy as np
 from workbench.core.errors import InputError, UnsupportedError
 from workbench.ir import Tensor
 from workbench.ir.compounds import attention
-from workbench.ir.constants import fixed_values
+from workbench.ir.constants import check_known, fixed_values
 from workbench.ir.emitter import Emitter
 from workbench.ir.operations import Causal
 from workbench.ir.sizes import maximum, sample
@@ -181,3 +181,20 @@ def _attention(e: Emitter, node: Node) -> list[Tensor]:
         for span in projection_spans(e, node)
     ]
     return attend_to_self(e, node, projected, node.optional(3), node.optional(4), node.optional(5))
+
+
+@operator("com.microsoft.RelativePositionBias", note="T5's. onnxruntime needs a GPU for it, so it is not verified.")
+def _relative_position_bias(e: Emitter, node: Node) -> Tensor:
+    """Near distances have a bucket each, and far ones share buckets that widen with the logarithm."""
+    (buckets, heads), farthest = node[0].shape, node.required("max_distance")
+    (queries,), (keys,) = node.integers("query_length", 1), node.integers("key_length", 2)
+    each_way = buckets // 2 if (both_ways := node.attribute("is_bidirectional", 0)) else buckets
+    if not 0 < (near := each_way // 2) < farthest:
+        raise InputError(f"{buckets} buckets do not suit distances of up to {farthest}")
+    check_known(sample(queries * keys), "pairs of positions")
+    ahead = np.arange(sample(keys)) - np.arange(sample(queries))[:, None]
+    distances = abs(ahead) if both_ways else np.maximum(-ahead, 0)
+    starts = np.geomspace(near, farthest, each_way - near, endpoint=False).round(6)
+    chosen = np.searchsorted([*range(near), *starts], distances, "right") - 1 + both_ways * each_way * (ahead > 0)
+    # The table is stored by heads, whatever its shape says.
+    return e.take(e.reshape(node[0], (1, heads, buckets)), 2, chosen, (queries, keys))
