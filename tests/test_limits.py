@@ -20,6 +20,13 @@ from workbench.storage import arrays, documents
 ROOT = Path(__file__).parents[1]
 CONSTANTS = {
     "ONNX file": "model.source:MAX_FILE_BYTES",
+    "Weights of a TFLite file, counted at each use": "model.importers.tflite.flatbuffer:_MAX_WEIGHT_BYTES",
+    "Its sparse weights, with their zeros": "model.importers.tflite.flatbuffer:MAX_SPARSE_ELEMENTS",
+    "Its tensors, operators and subgraphs": "model.importers.tflite.flatbuffer:MAX_ENTRIES",
+    "Characters and numbers in its names and lists": "model.importers.tflite.flatbuffer:MAX_LISTED",
+    "Its operators, with loops written out": "model.importers.tflite.conversion:MAX_STEPS",
+    "Levels of its subgraphs": "model.importers.tflite.conversion:_MAX_DEPTH",
+    "Axes of one of its tensors": "model.importers.tflite.flatbuffer:_MAX_RANK",
     "TensorFlow graph": "model.importers.tensorflow:MAX_FILE_BYTES",
     "SCALE-Sim topology": "model.importers.scalesim:MAX_FILE_BYTES",
     "Layers in a topology": "model.importers.scalesim:MAX_LAYERS",

@@ -66,7 +66,8 @@ def validate(
     """One row for each model and mode: `source`, `passed`, the result columns, and the time of each compiler pass.
 
     Args:
-        models: zoo names, files, loaded models, or folders, which are searched in depth for `.onnx` files.
+        models: zoo names, files, loaded models, or folders, which are searched in depth for `.onnx` and
+            `.tflite` files.
         hardware: a crossbar chip, or anything that `load_hardware` takes.
         modes: `latency`, `throughput` or both.
         atol, rtol: an output passes if it is within `atol` plus `rtol` times the largest reference magnitude.
@@ -127,9 +128,10 @@ def _find_models(given: Iterable[Any]) -> list[Any]:
         if not isinstance(item, str | os.PathLike):
             sources.append(load_model(item))
         elif (path := user_path(item)).is_dir():
-            found = sorted(file for file in path.rglob("*") if file.suffix.lower() == ".onnx" and not file.is_dir())
+            suffixes = (".onnx", ".tflite")
+            found = sorted(file for file in path.rglob("*") if file.suffix.lower() in suffixes and not file.is_dir())
             if not found and not is_described(path):
-                raise InputError(f"There is no .onnx file in or under {path}.")
+                raise InputError(f"There is no .onnx file in or under {path}, and no .tflite file.")
             sources += found or [path]
         else:
             sources.append(path if path.exists() else item)

@@ -55,6 +55,10 @@ def test_products_are_costed_on_every_kind(tmp_path, text):
         (HEADER + "a, 8, 8, 3, 3, 4, 1,024, 1\n", "no column|thousands"),
         ("Layer;M;N;K\nfc;8;1.000;4", "may be 1 or 1000"),
         ("Layer,M,N,K\nfc,8,1,024,4", "no column|thousands"),
+        (HEADER + "a, 8, 8, 3, 3, 4, 1,280, 1\n", "comma had split"),
+        ("fc,8,32,16\nLayer,M,N,K\nfc,8,32,16", "line 1 .* above the header"),
+        ("Layer,M,N,K\nfc;8;32;16\nfc,8,32,16", "line 2, 'fc;8;32;16' has no sizes"),
+        ("Layer,M,N,K\nfc,8,32,16\nfc2,", "line 3, 'fc2' has no sizes"),
         ("trial,latency\n0,3.5", "needs the columns"),
     ],
 )
@@ -66,6 +70,12 @@ def test_a_topology_that_cannot_be_read_says_why(tmp_path, text, words):
 def test_sparsity_is_not_dropped_in_silence(tmp_path):
     with pytest.warns(wb.WorkbenchWarning, match="costed as dense"):
         load(tmp_path, "Layer, M, N, K, Sparsity,\nfc, 8, 32, 16, 2:4,\n")
+
+
+def test_titles_and_comments_among_the_layers_are_passed_over_with_a_warning(tmp_path):
+    text = CONVOLUTIONS.replace("Conv1, 12", "\nResNet 50,\nConv1, 12") + "# a note\n#old, 8, 8, 3, 3, 4, 4, 2,\n"
+    with pytest.warns(wb.WorkbenchWarning, match="not costed: 3, 8[.]"):
+        assert load(tmp_path, text).macs == sum(MACS)
 
 
 def test_a_damaged_topology_loads_or_is_refused(tmp_path):

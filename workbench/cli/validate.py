@@ -11,7 +11,7 @@ from workbench.cli.output import only_ours_on_stdout, say, say_frame, say_json
 if TYPE_CHECKING:
     import pandas as pd
 
-_MODELS = "Zoo models, model files, or folders to search for .onnx files."
+_MODELS = "Zoo models, model files, or folders to search for .onnx and .tflite files."
 _RTOL = "Tolerance as a share of the largest reference magnitude. By default it follows the model's precision."
 _MEASURED = (
     "max_error",

@@ -14,6 +14,7 @@ from workbench.ir.operations import Attention
 from workbench.ir.passes.pipeline import to_primitives
 from workbench.model import Model
 from workbench.model.importers.simdit import Spec
+from workbench.model.importers.tflite.naming import is_relayout
 from workbench.model.model import TrainingGraph
 from workbench.model.training.nodes import ConvGradient, PoolGradient
 from workbench.systolic import recipes, selection
@@ -177,6 +178,7 @@ class _Launches:
             source = self._root(operation.inputs[0])
             is_free = isinstance(operation, Move) and (operation.keeps_order or operation.inputs[0].role == "cache")
             is_free |= operation.output in self._regrouped
+            is_free |= isinstance(operation, Move) and is_relayout(group.name)
             if isinstance(operation, Move) and operation.output in self._keys:
                 is_free |= isinstance(operation.view, views.Transpose)
             elif isinstance(operation, Move) and isinstance(operation.view, views.Transpose) and has_product:

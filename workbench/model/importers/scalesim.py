@@ -38,6 +38,7 @@ _CONVOLUTION = {
 }
 _PRODUCT = {"M": "m", "N": "n", "K": "k"}
 _GROUPED = re.compile(r"\d{1,3}([,. '\xa0\u202f])\d{3}(\1\d{3})*")
+_LEAST_GROUP = 100  # Of the digits after a thousands separator, unless they start with 0.
 
 Row = tuple[int, list[str]]  # With the number of its line.
 
@@ -62,16 +63,23 @@ def _rows(text: str) -> list[Row]:
         cells = [cell.strip() for cell in cells]
         while cells and not cells[-1]:
             cells.pop()
-        if cells and not cells[0].startswith("#"):
+        if cells:
             rows.append((reader.line_num, cells))
     return rows
 
 
 def _source(rows: list[Row], path: Path) -> Source:
+    passed = [line for line, cells in rows if cells[0].startswith("#") and _has_sizes(cells)]
+    rows = [row for row in rows if not row[1][0].startswith("#")]
     # Above the layers there may be titles, and last a header. Neither has numbers after its first cell.
     first = next((at for at, (_, cells) in enumerate(rows) if any(map(_is_number, cells[1:][-3:]))), len(rows))
     first = next((at for at, (_, cells) in enumerate(rows) if _headed(cells)), first - 1) + 1
     header, layers = rows[first - 1][1] if first else [], rows[first:]
+    if above := [line for line, cells in rows[:first] if _has_sizes(cells)]:
+        raise InputError(f"line {above[0]} has a layer's sizes, but stands above the header. Move the header up")
+    # SCALE-Sim's own files have a network's name above its layers. In the last row, it is what a cut has left.
+    titles = {line for line, cells in layers[:-1] if len(cells) == 1 and not _has_sizes(re.split(r"[\s,;]", cells[0]))}
+    layers, passed = [row for row in layers if row[0] not in titles], sorted([*passed, *titles])
     if not layers:
         raise InputError("it has no layers")
     if len(layers) > MAX_LAYERS:
@@ -82,12 +90,18 @@ def _source(rows: list[Row], path: Path) -> Source:
         if cells == header:  # As where two files were joined.
             continue
         try:
+            if len(cells) == 1:
+                raise InputError(f"{shown(cells[0])} has no sizes in the columns after it")
             name, sizes, rest = _read(cells, places)
             is_sparse |= any(_is_sparse(cell) for cell in rest.values())
             name = name or f"layer{len(graph.node) + 1}"
             _add_layer(graph, weights, name, sizes, _second_stride(rest, header, len(sizes)))
         except InputError as error:
             raise InputError(f"in line {line}, {error}") from None
+    if passed:
+        lines = ", ".join(map(str, passed[:10])) + " and more" * (len(passed) > 10)
+        message = f"In {path}, these lines are taken for titles or comments, and not costed: {lines}."
+        warnings.warn(message, WorkbenchWarning, stacklevel=2)
     if is_sparse:
         warnings.warn(f"{path} gives sparse layers, which are costed as dense.", WorkbenchWarning, stacklevel=2)
     return Source(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9), weights)
@@ -95,6 +109,10 @@ def _source(rows: list[Row], path: Path) -> Source:
 
 def _is_number(cell: str) -> bool:
     return not math.isnan(as_number(cell))
+
+
+def _has_sizes(cells: Sequence[str]) -> bool:
+    return sum(map(_is_number, cells)) >= len(_PRODUCT)
 
 
 def _headed(cells: Sequence[str]) -> dict[str, int] | None:
@@ -178,6 +196,8 @@ def _add_layer(
         kernel, strides = [filter_height, filter_width], [stride, second_stride or stride]
         if any(size > side for size, side in zip(kernel, sides, strict=True)):
             raise InputError(f"the filter of {filter_height} × {filter_width} is larger than the input")
+        if second_stride and stride >= _LEAST_GROUP:
+            raise InputError(f"a stride is {stride}, as if a comma had split a number. Write 1280, not 1,280")
         # SCALE-Sim rounds the count of windows up, and takes a layer with DP in its name to be depthwise.
         after = [-(side - size) % step for side, size, step in zip(sides, kernel, strides, strict=True)]
         groups = channels if "DP" in name else 1

@@ -14,6 +14,7 @@ from plotly.offline import get_plotlyjs
 
 from workbench.core.errors import InputError
 from workbench.model.decoders.reading import CONFIG
+from workbench.model.importers.tflite import SUFFIXES
 
 _SCRIPTS = Path(__file__).parents[1] / "static"
 
@@ -62,8 +63,9 @@ class Markup(anywidget.AnyWidget):
         self.send({"name": name}, [content])
 
 
-def _rank(path: Path) -> tuple[bool, bool, int]:
-    return path.suffix != ".onnx", path.name != CONFIG, len(path.name)
+def _rank(path: Path) -> tuple[bool, bool, bool, int]:
+    suffix = path.suffix.lower()
+    return suffix not in (".onnx", *SUFFIXES), path.name != CONFIG, suffix != ".csv", len(path.name)
 
 
 class Upload(anywidget.AnyWidget):

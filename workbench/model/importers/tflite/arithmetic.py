@@ -8,6 +8,7 @@ import numpy as np
 from onnx import TensorProto
 
 from workbench.core.errors import UnsupportedError
+from workbench.model.importers.tflite.naming import CHANNELS_FIRST
 from workbench.model.importers.tflite.step import RULES, Step, axis_of, rule
 from workbench.model.importers.tflite.values import order_of
 
@@ -41,7 +42,7 @@ def _aligned(s: Step) -> tuple[list[str], bool]:
             names.append(s.writer.weight(x, order if math.prod(x.shape) > 1 else range(x.rank)))
         else:
             whole = s.add("Unsqueeze", s.writer.read(x), s.ints(range(rank - x.rank)), part="axes")
-            names.append(s.add("Transpose", whole, part="channels_first", perm=order))
+            names.append(s.add("Transpose", whole, part=CHANNELS_FIRST, perm=order))
     return names, True
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -11,10 +10,12 @@ from onnx import TensorProto, helper
 
 from workbench.core.errors import InputError, UnsupportedError
 from workbench.model.importers.tflite import arithmetic, layers, movement, recurrent  # noqa: F401
+from workbench.model.importers.tflite.dilation import with_dilations
 from workbench.model.importers.tflite.flatbuffer import Operator, Subgraph, Tensor
 from workbench.model.importers.tflite.loops import shortcut
+from workbench.model.importers.tflite.naming import Names, layer_name
 from workbench.model.importers.tflite.step import RULES, Step
-from workbench.model.importers.tflite.values import Names, Value, Writer
+from workbench.model.importers.tflite.values import Value, Writer
 from workbench.model.source import Source, live_nodes, names_used
 
 MAX_STEPS = 200_000  # Operators and tensors, with those of every turn of a loop.
@@ -22,25 +23,6 @@ _MAX_DEPTH = 16
 _OPSET = 20
 _DOMAIN = "tflite"
 _NEWER_TYPES = (TensorProto.INT16, TensorProto.UINT16, TensorProto.INT4)
-# How TensorFlow's own operator ends its name, among those that the converter joins with semicolons.
-_OWN_NAMES = {
-    "CONV_2D": "Conv2D|convolution|conv1d|Conv1D",
-    "DEPTHWISE_CONV_2D": "depthwise|Conv2D|convolution",
-    "TRANSPOSE_CONV": "conv2d_transpose|conv_transpose",
-    "FULLY_CONNECTED": "(?:Tensordot/)?MatMul",
-}
-_NAMELESS = re.compile(r"(Stateful)?PartitionedCall.*|Identity(_\w+)?|tfl\..*|tensor_\d+")
-
-
-def _layer_name(operator: Operator, result: str) -> str:
-    parts = [part[-200:] for part in result.split(";", 64)]
-    if own := _OWN_NAMES.get(operator.kind):
-        pattern = rf"(.+?)/(?:{own}|BiasAdd|Relu6?)[_\d]*"
-        layers = [found for part in parts if (found := re.fullmatch(pattern, part))]
-        products = [found for found in layers if not re.search(r"/(BiasAdd|Relu)\w*$", found[0])]
-        if layers:
-            return (products[-1] if products else layers[0])[1]
-    return operator.kind.lower() if _NAMELESS.fullmatch(parts[0]) or not parts[0].strip("/") else parts[0]
 
 
 class _Scope:
@@ -60,7 +42,7 @@ class _Scope:
 
 class Converter:
     def __init__(self, graphs: Sequence[Subgraph]) -> None:
-        self._graphs, self._writer, self._layers = graphs, Writer(), Names()
+        self._graphs, self._writer, self._layers = [*map(with_dilations, graphs)], Writer(), Names()
         self._inputs: list[onnx.ValueInfoProto] = []
         self._states: dict[str, Value] = {}  # What each variable holds, by its name.
         self._assigned: dict[str, Value] = {}
@@ -107,7 +89,7 @@ class Converter:
             self._count(1 + (len(operator.inputs) + len(operator.outputs)) // 8)
             inputs = [scope[index] if index >= 0 else None for index in operator.inputs]
             outputs = [scope[index] for index in operator.outputs]
-            layer = self._layers.new(_layer_name(operator, outputs[0].tensor.name if outputs else ""))
+            layer = self._layers.new(layer_name(operator.kind, outputs[0].tensor.name if outputs else ""))
             for y in outputs:
                 if y.forms or y.is_constant and y.tensor.data.size:  # type: ignore[union-attr]
                     raise InputError(f"tensor {y.name!r:.200} is written twice")

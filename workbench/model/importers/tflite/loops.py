@@ -11,8 +11,8 @@ from onnx.helper import tensor_dtype_to_np_dtype
 from workbench.model.importers.tflite.step import RULES, Step
 from workbench.model.importers.tflite.values import Value
 
-_MAX_COUNTERS = 16
-_MAX_ROWS = 10_000
+_MOST_COUNTERS = 16
+_MOST_ROWS = 10_000
 _FOLDS: dict[str, Callable[..., Any]] = {
     "ADD": lambda s, a, b: a + b,
     "SUB": lambda s, a, b: a - b,
@@ -31,11 +31,11 @@ _FOLDS: dict[str, Callable[..., Any]] = {
 
 def _is_counter(x: Value) -> bool:
     data = x.tensor.data
-    return data is not None and data.dtype.kind in "ib" and data.size <= _MAX_COUNTERS and not x.tensor.quantization
+    return data is not None and data.dtype.kind in "ib" and data.size <= _MOST_COUNTERS and not x.tensor.quantization
 
 
 def _rows(s: Step, x: Value) -> list[str] | None:
-    if x.rows is None and x.is_constant and x.rank > 1 and x.shape[0] <= _MAX_ROWS:
+    if x.rows is None and x.is_constant and x.rank > 1 and x.shape[0] <= _MOST_ROWS:
         return [s.add("Gather", s.writer.read(x), s.ints([row]), part="row") for row in range(x.shape[0])]
     return [s.writer.read(x)] if x.rows is None and x.tensor.signature[:1] == (1,) else x.rows
 

@@ -17,6 +17,7 @@ from onnx import TensorProto, helper
 
 from workbench.core.errors import InputError, UnsupportedError
 from workbench.model.importers.tflite.flatbuffer import Quantization, Tensor
+from workbench.model.importers.tflite.naming import CHANNELS_FIRST, CHANNELS_LAST, Names
 from workbench.model.source import MAX_NODES
 from workbench.model.weights import StoredWeight, Weight
 
@@ -89,21 +90,6 @@ def same_grid(a: Value, b: Value) -> bool:
     return np.array_equal(first.scales, second.scales) and np.array_equal(first.zeros, second.zeros)
 
 
-class Names:
-    """Hands out each name once."""
-
-    def __init__(self) -> None:
-        self._counts: dict[str, int] = {}
-
-    def new(self, stem: str) -> str:
-        name = stem
-        while name in self._counts:
-            self._counts[stem] += 1
-            name = f"{stem}_{self._counts[stem]}"
-        self._counts[name] = 1
-        return name
-
-
 class Writer:
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
@@ -174,7 +160,7 @@ class Writer:
                 made = self._converted(x, x.forms[swapped, not real], real, name)
             else:
                 order = order_of(x.rank, True)
-                order, part = (order, "channels_first") if swapped else (np.argsort(order).tolist(), "channels_last")
+                order, part = (order, CHANNELS_FIRST) if swapped else (np.argsort(order).tolist(), CHANNELS_LAST)
                 made = self.add("Transpose", [self.read(x, not swapped, real)], f"{x.layer}/{part}", name, perm=order)
             x.forms[swapped, real] = made
         return x.forms[swapped, real]
