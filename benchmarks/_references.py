@@ -5,7 +5,9 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import subprocess
 from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +24,12 @@ _ORIGINS = {
     "simdit": "SimDIT's specs and designs, and its results for them (VeriGOOD-ML, 977a36e)",
 }
 PEERS = {
+    "optimum": "a Python that has the optimum-onnx package, 0.1.0, and timm",
     "pimsim": "the ChipTest binary of pimsim-nn (github.com/HEAPLab/pimsim-nn, f7446df)",
     "scalesim": "a Python that has the scalesim package, 3.0.0, and a NumPy before 2.3",
     "simdit": "the genesys/SimDIT folder of VeriGOOD-ML (977a36e)",
     "transformers": "a Python that has the transformers package, 5.27.1, and PyTorch",
+    "tvm": "a Python that has the apache-tvm package, 0.27.0, and onnx",
 }
 _RECORDS = Path(__file__).with_name("recorded.json")
 # What the peers have answered in this process.
@@ -85,6 +89,19 @@ def ask(peer: str, question: str, run: Callable[[Path], Any], inputs: str = "") 
     if record is None or record["inputs"] != inputs:
         raise Missing(f"--{peer} PATH, {PEERS[peer]}, as no run of it on these inputs is recorded")
     return record["answer"]
+
+
+@cache
+def _process(python: Path, script: str) -> subprocess.Popen[str]:
+    """One for all questions, as it takes seconds to start. It ends when its input closes with this process."""
+    command = [python, "-P", Path(__file__).with_name(script)]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def converse(python: Path, script: str, question: Any) -> Any:
+    """The answer of a script of this folder that a peer's Python runs. Each is a line of JSON."""
+    print(json.dumps(question), file=_process(python, script).stdin, flush=True)
+    return json.loads(_process(python, script).stdout.readline())
 
 
 def timed_label(name: str, peer: str) -> str:

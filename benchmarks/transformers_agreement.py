@@ -1,11 +1,9 @@
 """Decoders that run through our graph with its cache, beside Hugging Face's `transformers`."""
 
 import json
-import subprocess
 import tempfile
 import zlib
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 import workbench as wb
-from benchmarks._references import ask, digest, hub_folder
+from benchmarks._references import ask, converse, digest, hub_folder
 from benchmarks._tables import table
 from workbench.ir import interpreter
 
@@ -49,17 +47,9 @@ CASES: dict[str, dict[str, Any]] = {
 CASES = {name: {"model_type": name.partition(",")[0]} | config for name, config in CASES.items()}
 
 
-@cache
-def _peer(python: Path) -> subprocess.Popen[str]:
-    """One for all questions, as it takes seconds to start. It ends when its input closes with this process."""
-    command = [python, "-P", Path(__file__).with_name("_transformers.py")]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-
-
 def _asked(about: str, inputs: str, function: str, folder: Path, *arguments: Any) -> Any:
     def run(python: Path) -> Any:
-        print(json.dumps([function, str(folder), *arguments]), file=_peer(python).stdin, flush=True)
-        return json.loads(_peer(python).stdout.readline())
+        return converse(python, "_transformers.py", [function, str(folder), *arguments])
 
     return ask("transformers", f"{function} of {about}", run, digest([inputs.encode(), repr(arguments).encode()]))
 

@@ -5,6 +5,7 @@ import operator
 from collections import Counter
 
 import numpy as np
+import onnx
 import pytest
 
 import workbench as wb
@@ -73,6 +74,23 @@ def test_a_training_step_as_onnx(tmp_path, capsys):
     graph = wb.load_model("lenet", batch=2).training_graph()
     inputs = graph.random_inputs(0)
     assert wb.load_model(out).reference(inputs)["loss"] == graph.reference(inputs)["loss"]
+
+
+@pytest.mark.parametrize("name", ["models/resnet8_int8_qdq", "faults/loop_rnn", "faults/layernorm_fused"])
+def test_basic_onnx_computes_the_same_without_compound_operators(shared, tmp_path, name):
+    model, out = wb.load_model(shared / f"{name}.onnx"), tmp_path / "basic.onnx"
+    assert export(shared / f"{name}.onnx", "--format", "onnx-basic", "--out", out) == 0
+    operators = {node.op_type for node in onnx.load(out).graph.node}
+    assert not operators & {"QuantizeLinear", "DequantizeLinear", "Loop", "LayerNormalization"}
+    inputs = model.random_inputs(0)
+    outputs = wb.load_model(out).reference(inputs)
+    for key, expected in model.reference(inputs).items():
+        assert np.abs(outputs[key] - expected).max() <= model.tolerance * np.abs(expected).max()
+
+
+def test_basic_onnx_refuses_a_model_without_weights(shared, tmp_path, capsys):
+    assert export(shared / "faults/dataless.onnx", "--format", "onnx-basic", "--out", tmp_path / "basic.onnx") == 2
+    assert "without its weights" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from workbench.core.options import check_choice
 # Each format's writer takes a model, which for training is its `TrainingGraph`, and a path. It returns warnings.
 FORMATS = {
     "onnx": "workbench.model.model:Model._write_onnx",
+    "onnx-basic": "workbench.model.exporters.basic_onnx:write_basic_onnx",
     "simdit": "workbench.systolic.export:write_simdit",
     "tabla": "workbench.model.exporters.tabla:write_tabla",
 }

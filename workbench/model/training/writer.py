@@ -1,6 +1,7 @@
-"""Writes a training step's operations as standard ONNX."""
+"""Writes a tape's operations, such as a training step's, as standard ONNX."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from onnx import TensorProto, helper
 from workbench.ir import Conv, Elementwise, Lookup, MatMul, Move, Operation, Pool, Reduce, Shape, Tensor, Window, views
 from workbench.ir.constants import values_of
 from workbench.model.training.derivatives import untake
-from workbench.model.training.nodes import ConvGradient, PoolGradient, ScatterAdd, TrainingNode
+from workbench.model.training.nodes import ConvGradient, PoolGradient, ScatterAdd
 from workbench.model.training.step import Step
 from workbench.model.training.tape import Tape
 
@@ -20,37 +21,56 @@ _IR_VERSION = 10  # The first with metadata on nodes.
 
 def write_step(step: Step, name: str) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
     """The graph without its variables, and the constants that it reads."""
-    proto = onnx.ModelProto(ir_version=_IR_VERSION, opset_import=[helper.make_opsetid("", _OPSET)])
-    graph = proto.graph
-    graph.name = name
-    graph.input.extend(helper.make_tensor_value_info(key, step.types[key], x.shape) for key, x in step.inputs.items())
-    writer = _Writer(step, graph)
+    writer = Writer(name, step.tape, step.inputs, step.types, step.variables)
     for node in step.nodes:
-        writer.node = node
+        writer.begin(node.name, node.operator, phase=node.phase, layer=node.layer)
         for operation in node.operations:
-            writer.write(operation)
+            value = step.values.get(operation.output)
+            writer.write(operation, value.name if value else None)
     for key, tensor in step.outputs.items():
-        if writer.read(tensor) != key and key not in step.inputs:
-            writer.add("Identity", writer.read(tensor), output=key)
-        graph.output.append(helper.make_tensor_value_info(key, step.types.get(key, TensorProto.FLOAT), tensor.shape))
-    return proto, writer.constants
+        writer.give(key, tensor)
+    return writer.proto, writer.constants
 
 
-class _Writer:
-    """Every tensor is float32, as primitives know only real numbers."""
+class Writer:
+    """Between the inputs and the outputs every tensor is float32, as primitives know only real numbers."""
 
-    def __init__(self, step: Step, graph: onnx.GraphProto) -> None:
-        self._step, self._graph = step, graph
-        self.node: TrainingNode = step.nodes[0]
+    def __init__(
+        self,
+        name: str,
+        tape: Tape,
+        inputs: Mapping[str, Tensor],
+        types: Mapping[str, int],
+        variables: Mapping[str, Tensor],
+    ) -> None:
+        self.proto = onnx.ModelProto(ir_version=_IR_VERSION, opset_import=[helper.make_opsetid("", _OPSET)])
+        self._graph, self._filled, self._inputs, self._types = self.proto.graph, tape.filled, inputs, types
+        self._graph.name = name
+        self._graph.input.extend(helper.make_tensor_value_info(key, types[key], x.shape) for key, x in inputs.items())
         self.constants: dict[str, np.ndarray] = {}
         self._literals: dict[tuple[Any, ...], str] = {}
-        self._written = {tensor: name for name, tensor in step.variables.items()}
+        self._written = {tensor: key for key, tensor in variables.items()}
+        self.begin(name, "")
+
+    def begin(self, name: str, operator: str, **metadata: str) -> None:
+        """Says what the nodes that follow stand for."""
+        self._name, self._operator, self._metadata = name, operator, metadata
+
+    def give(self, name: str, x: Tensor) -> None:
+        """Makes an output."""
+        element_type = self._types.get(name, TensorProto.FLOAT)
+        if name not in self._inputs and self.read(x) != name:
+            if element_type == TensorProto.FLOAT:
+                self.add("Identity", self.read(x), output=name)
+            else:
+                self.add("Cast", self.read(x), output=name, to=element_type)
+        self._graph.output.append(helper.make_tensor_value_info(name, element_type, x.shape))
 
     def add(self, operator: str, *inputs: str, output: str | None = None, **attributes: Any) -> str:
-        name = f"{self.node.name}/{len(self._graph.node)}"
+        name = f"{self._name}/{len(self._graph.node)}"
         node = helper.make_node(operator, inputs, [output or name], name, **attributes)
-        node.metadata_props.add(key="phase", value=self.node.phase)
-        node.metadata_props.add(key="layer", value=self.node.layer)
+        for key, value in self._metadata.items():
+            node.metadata_props.add(key=key, value=value)
         self._graph.node.append(node)
         return output or name
 
@@ -62,23 +82,22 @@ class _Writer:
 
     def read(self, x: Tensor) -> str:
         if x not in self._written:
-            if x in self._step.tape.filled:
-                name = self.add("Expand", self.literal(self._step.tape.filled[x], np.float32), self.literal(x.shape))
+            if x in self._filled:
+                name = self.add("Expand", self.literal(self._filled[x], np.float32), self.literal(x.shape))
             elif x.is_constant:
                 name = self.literal(values_of(x), np.float32)
-            elif self._step.types[x.name] != TensorProto.FLOAT:
+            elif self._types[x.name] != TensorProto.FLOAT:
                 name = self.add("Cast", x.name, to=TensorProto.FLOAT)
             else:
                 name = x.name
             self._written[x] = name
         return self._written[x]
 
-    def write(self, operation: Operation) -> None:
+    def write(self, operation: Operation, output: str | None = None) -> None:
         count = len(self._graph.node)
         name = self._compute(operation)
         if len(self._graph.node) > count and self._graph.node[-1].output[0] == name:
-            value = self._step.values.get(operation.output)
-            name = self._graph.node[-1].output[0] = value.name if value else name
+            name = self._graph.node[-1].output[0] = output or name
         self._written[operation.output] = name
 
     def _compute(self, operation: Operation) -> str:
@@ -115,7 +134,7 @@ class _Writer:
     def _indices(self, x: Tensor) -> str:
         if x.is_constant:
             return self.literal(values_of(x))
-        is_input = self._step.inputs.get(x.name) is x
+        is_input = self._inputs.get(x.name) is x
         return self.add("Cast", x.name if is_input else self.read(x), to=TensorProto.INT64)
 
     def _reshape(self, x: str, shape: Shape) -> str:
@@ -131,7 +150,7 @@ class _Writer:
                 return self.add("Mod", *inputs, fmod=1)
             case "equal" | "less":
                 return self.add("Cast", self.add(function.title(), *inputs), to=TensorProto.FLOAT)
-            case "mask" if self.node.operator == "ReluGrad":  # Several times quicker, and gradients are finite.
+            case "mask" if self._operator == "ReluGrad":  # Several times quicker, and gradients are finite.
                 return self.add("Mul", inputs[0], self.add("Sign", inputs[1]))
             case "mask":
                 keep = self.add("Cast", inputs[1], to=TensorProto.BOOL)
