@@ -99,7 +99,7 @@ def validate(
 
     ends = checked_names("outputs", outputs)
     load = functools.partial(load_one_of_many, dims=dims, batch=batch, weight_inputs=weight_inputs, outputs=ends)
-    rows, bound = [], set()
+    rows, bound, reached = [], set(), set[str]()
     with progress_bar(total=len(sources) * len(runs), disable=not progress, unit="run", leave=False) as bar:
         for source in sources:
             label = source.name if isinstance(source, Model) else str(source)
@@ -111,6 +111,7 @@ def validate(
                     model = model or load(source)
                     row["model"] = model.name
                     bound |= set(model.dims)
+                    reached.update(model._cut_at)
                     _fill(row, model, options, settings)
                 except Exception as error:  # even a fault of ours must not cost the other models their rows
                     row |= _filled(failure(error))
@@ -118,6 +119,9 @@ def validate(
                 bar.update()
     if unused := sorted(set(dims) - bound - {"batch"}):
         warnings.warn(f"No model that loaded has the dimension {', '.join(unused)}.", WorkbenchWarning, stacklevel=2)
+    if unused := [name for name in ends if name not in reached]:
+        message = f"No model that loaded has the tensor or layer {', '.join(unused)}, so none was cut there."
+        warnings.warn(message, WorkbenchWarning, stacklevel=2)
     counts = [name for name in COLUMNS if name.endswith(("_count", "_bytes", "cycles"))]
     return pd.DataFrame(rows).astype(dict.fromkeys(counts, "Int64"))
 

@@ -1,4 +1,5 @@
 import json
+import operator
 
 import numpy as np
 import onnx
@@ -7,7 +8,9 @@ import pytest
 
 import workbench as wb
 from workbench import cli
+from workbench.model.loading import load_several
 from workbench.model.operators.own import rules
+from workbench.validation import validate
 
 W = np.arange(24, dtype=np.float32).reshape(4, 6) / 24 - 0.4
 
@@ -126,3 +129,80 @@ def test_weights_without_data_are_costed_and_not_verified(tmp_path, place, is_ex
     assert (model.macs, model.summary()["parameters"].sum(), model.has_weights) == (24, 24, False)
     assert wb.evaluate(model, "isaac").status == "ok"
     assert "no weights" in wb.evaluate(model, "isaac", fidelity="verify").metrics["reason"]
+
+
+def loop(inputs, body, carried=""):
+    arguments, results = (f", int64 {carried}", f", int64 {carried}2") if carried else ("", "")
+    signature = f"(int64 i, bool on, float[1, 6] v{arguments}) => (bool on2, float[1, 6] v2{results})"
+    return f"h = MatMul(x, w)  y{', last' * bool(carried)} = Loop({inputs}) <body = turn {signature} {{ {body} }}>"
+
+
+ONE, NINE = "one = Constant<value = int64 {1}>()", "nine = Constant<value = int64 {9}>()"
+YES = "yes = Constant<value = bool {1}>()"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        loop('k, "", h', "on2 = Identity(on)  v2 = Tanh(v)"),
+        YES + loop('"", yes, h', "on2 = Less(i, k)  v2 = Tanh(v)"),
+        YES + loop('"", yes, h, k', f"{ONE} {NINE} n2 = Add(n, one)  on2 = Less(n2, nine)  v2 = Tanh(v)", "n"),
+        """c = Cast<to = 9>(k)  y = If(c) <then_branch = a () => (float[] p) { p = MatMul(x, w) },
+            else_branch = b () => (float[] q) { q = Relu(x) }>""",
+    ],
+    ids=["count", "limit", "start", "branch"],
+)
+def test_a_number_that_went_missing_decides_no_trip_count_and_no_branch(body):
+    proto = network(body, "float[] y", "float[1, 4] x")
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.array(5), "k"))
+    assert wb.load_model(proto).macs == 24
+    proto.graph.initializer[-1].ClearField("raw_data")
+    with pytest.warns(wb.WorkbenchWarning), pytest.raises(wb.InputError, match="went missing"):
+        wb.load_model(proto)
+
+
+def test_an_unknown_operator_in_a_loop_points_to_the_decorator():
+    proto = network(NINE + loop('nine, "", h', "on2 = Identity(on)  v2 = acme.Odd(v)"), "float[] y", "float[1, 4] x")
+    assert "@wb.operator('acme::Odd')" in wb.evaluate(proto, "edge-npu").metrics["reason"]
+    wb.operator("acme::Odd")(lambda op, x: op.Tanh(x))
+    assert wb.evaluate(proto, "edge-npu").status == "ok"
+
+
+@pytest.mark.parametrize("compare", [operator.eq, operator.ne, operator.le, operator.ge])
+def test_a_rule_compares_as_numpy_does(compare):
+    wb.operator("acme::Odd")(lambda op, x: op.Where(compare(x, 0), 2**x, abs(x)))
+    x = np.array([[-2, 0, 3, 0]], np.float32)
+    found = wb.load_model(network("y = acme.Odd(x)", "float[] y")).reference({"x": x})["y"]
+    np.testing.assert_allclose(found, np.where(compare(x, 0), 2**x, abs(x)))
+
+
+def test_a_zoo_model_is_the_one_that_its_name_makes_in_a_worker():
+    before = wb.load_model("lenet").digest
+    wb.operator("Relu")(lambda op, x: op.Sigmoid(x))
+    assert wb.load_model("lenet").digest == before
+
+
+def test_every_layer_in_the_summary_is_a_place_to_cut():
+    body = """a = MatMul(x, w)  b = MatMul(x, w)  [twice] c = Relu(b)  [twice] d = Tanh(c)
+        [drop] e, mask = Dropout(d)  y = Add(a, e)"""
+    model = wb.load_model(network(body))
+    assert list(model.summary()["layer"]) == ["matmul_1", "matmul_2", "twice", "twice_2", "drop", "add_1"]
+    for layer, tensor in zip(model.summary()["layer"], "abcdey", strict=True):
+        part = wb.load_model(model, outputs=layer)
+        assert [x.name for x in part.to_onnx().graph.output] == [tensor] and list(part.summary()["layer"])[-1] == layer
+
+
+def test_the_call_of_a_function_is_a_place_to_cut():
+    proto = network("[block] h = acme.Block(x, w)  y = Tanh(h)")
+    text = '<domain: "acme", opset_import: ["": 17]> Block (a, b) => (c) { p = MatMul(a, b)  c = Relu(p) }'
+    proto.functions.append(onnx.parser.parse_function(text))
+    assert wb.load_model(proto, outputs="block").operator_counts() == {"MatMul": 1, "Relu": 1}
+
+
+def test_of_several_models_one_must_have_the_cut():
+    model = wb.load_model(network("h = MatMul(x, w)  y = Relu(h)"))
+    assert load_several([model, "lenet"], outputs="h")[0].operator_counts() == {"MatMul": 1}
+    with pytest.raises(wb.InputError, match="None of the models"):
+        load_several([model, "lenet"], outputs="hh")
+    with pytest.warns(wb.WorkbenchWarning, match="layer hh, so none was cut"):
+        validate([model], "isaac", outputs=["h", "hh"], modes="latency", progress=False)

@@ -91,11 +91,17 @@ def _cut(
         batch = source.batch if batch is None and not is_given else batch
     else:
         (whole, name), kept = read(source, example_inputs, weight_inputs, kept=outputs), {}
-    # A zoo model is built at its sizes first. A size that only the rest had is passed over.
-    whole = resized(whole, {**kept, **dims}) if whole.zoo_name else whole
+    return _part(whole, name, {**kept, **dims}, batch, outputs)
+
+
+def _part(whole: Source, name: str, dims: Mapping[str, int], batch: int | None, outputs: list[str]) -> Model:
+    """A zoo model is built at its sizes first. A size that only the rest had is passed over."""
+    whole = resized(whole, dims) if whole.zoo_name else whole
     part = cut(whole, outputs)
     gone = {*Dimensions(whole).names, *options(whole)} - {*Dimensions(part).names, *part.sizes, *options(part)}
-    return Model(part, name, {key: size for key, size in {**kept, **dims}.items() if key not in gone}, batch)
+    model = Model(part, name, {key: size for key, size in dims.items() if key not in gone}, batch)
+    model._cut_at = tuple(outputs)
+    return model
 
 
 def _loaded(
@@ -131,7 +137,7 @@ def load_several(
     shared: dict[str, Any] = {"dims": dims, "batch": batch, "outputs": outputs}
     models = [load_one_of_many(x, weight_inputs=weight_inputs if x in declaring else None, **shared) for x in sources]
     for name in checked_names("outputs", outputs):
-        if not any(name in (model._file or {}).get("outputs", ()) for model in models):
+        if not any(name in model._cut_at for model in models):
             raise InputError(f"None of the models has a tensor or a layer {name!r}.")
     return models
 
@@ -156,10 +162,10 @@ def load_one_of_many(
     names = {"batch", *Dimensions(graph).bindable, *options(graph)}
     own = {key: size for key, size in checked_dims(dims).items() if key in names}
     ends = [each for each in checked_names("outputs", outputs) if tensors_named(graph, each)] or None
-    if is_loaded or ends:
-        declared = None if is_loaded else weight_inputs
-        return load_model(source, dims=own, batch=batch, weight_inputs=declared, outputs=ends)
-    return _noting_file(Model(graph, name, own, batch), source, _choices(weight_inputs, None))
+    if is_loaded:
+        return load_model(source, dims=own, batch=batch, outputs=ends)
+    model = _part(graph, name, own, batch, ends) if ends else Model(graph, name, own, batch)
+    return _noting_file(model, source, _choices(weight_inputs, ends))
 
 
 def is_described(source: Any) -> bool:

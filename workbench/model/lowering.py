@@ -26,8 +26,16 @@ from workbench.model.control.walk import Place
 from workbench.model.dimensions import Dimensions
 from workbench.model.operators import OPERATORS
 from workbench.model.operators.own.advice import advice
-from workbench.model.operators.table import FLOAT_TYPES, INTEGER_RANGES, Node, element_of, operator_name, real_values
-from workbench.model.source import Source, names_read, names_used, unused_name
+from workbench.model.operators.table import (
+    FLOAT_TYPES,
+    INTEGER_RANGES,
+    Node,
+    element_of,
+    operator_name,
+    real_values,
+    went_missing,
+)
+from workbench.model.source import LayerNames, Source, names_read, names_used, unused_name
 from workbench.model.weights import AbsentWeight, StoredWeight, Weight
 
 MAX_TENSOR_ELEMENTS = 2**40
@@ -60,9 +68,8 @@ class Lowering:
         self._trip_names: dict[str, str] = {}
         self._inner_layers: dict[tuple[str | int, ...], str] = {}
         self._serial = 0
-        self._made_up: set[str] = set()  # Constants that come from weights that the file leaves out.
-        self._name_counts: dict[str, int] = {}
-        self._names: set[str] = set()
+        self._made_up: set[Tensor] = set()  # Constants that come from weights that the file leaves out.
+        self._names = LayerNames()
 
     @classmethod
     def start(cls, source: Source, input_shapes: Mapping[str, Shape]) -> Lowering:
@@ -97,7 +104,7 @@ class Lowering:
         self.tensors[name] = stored(name, weight.shape, lambda: real_values(weight.load()), element, role)
         self.types[name] = weight.element_type
         if isinstance(weight, AbsentWeight):
-            self._made_up.add(name)
+            self._made_up.add(self.tensors[name])
 
     def add_graph(self, graph: onnx.GraphProto) -> None:
         wanted, self._walked = names_used(graph.node, graph), self._walked or graph
@@ -106,7 +113,7 @@ class Lowering:
 
     def add_node(self, proto: onnx.NodeProto, wanted: set[str] | None = None) -> None:
         """Lower one node, of whose outputs only those in `wanted` matter."""
-        self._add(proto, self._layer_name(proto), wanted, _OUTERMOST)
+        self._add(proto, self._names.add(proto), wanted, _OUTERMOST)
 
     def add_step(self, proto: onnx.NodeProto, layer: str) -> None:
         """Lower a node that is part of another's layer."""
@@ -133,7 +140,7 @@ class Lowering:
         wanted = set(map(inner.of, wanted))
         for at, node in reversed(nodes):
             if (key := (*place.path, at)) not in self._inner_layers:
-                self._inner_layers[key] = self._layer_name(node)
+                self._inner_layers[key] = self._names.add(node)
             self._add(node, self._inner_layers[key], wanted, inner)
         return inner
 
@@ -169,6 +176,11 @@ class Lowering:
             return ""
         value = 16 if loop and self._steering.get(name) != TensorProto.BOOL else 1
         return f". Give {what}, as dims={{{name!r}: {value}}} or --dim {name}={value}"
+
+    def check_stored(self, tensors: Iterable[Tensor], what: str) -> None:
+        """A stand-in for a weight must not decide how much work there is."""
+        if not self._made_up.isdisjoint(tensors):
+            raise went_missing(what)
 
     def _dtype(self, name: str) -> np.dtype:
         return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(self.types[name]))
@@ -218,25 +230,16 @@ class Lowering:
 
     def unused_layer_name(self, stem: str) -> str:
         """For a layer that training adds."""
-        return unused_name(stem, self._names)
+        return unused_name(stem, self._names.taken)
 
     def is_float(self, name: str) -> bool:
         return self.types.get(name) in FLOAT_TYPES
-
-    def _layer_name(self, proto: onnx.NodeProto) -> str:
-        stem = proto.name.strip("/") or proto.op_type.lower()
-        name = stem if proto.name.strip("/") else ""
-        while not name or name in self._names:
-            self._name_counts[stem] = self._name_counts.get(stem, 1 if proto.name else 0) + 1
-            name = f"{stem}_{self._name_counts[stem]}"
-        self._names.add(name)
-        return name
 
     def _lower(self, proto: onnx.NodeProto, operator: str, wanted: set[str] | None) -> None:
         e, names, results = self.emitter, tuple(proto.input), tuple(proto.output)
         inputs = [self.tensors[name] if name else None for name in names]
         types = [self.types[name] if name else TensorProto.FLOAT for name in names]
-        node = Node(proto, self.opset, inputs, types, [name in self._made_up for name in names])
+        node = Node(proto, self.opset, inputs, types, [tensor in self._made_up for tensor in inputs])
         constant, e.spelt = all(tensor.is_constant for tensor in inputs if tensor), []
         try:
             outputs = self._apply_rule(node, operator)
@@ -258,8 +261,8 @@ class Lowering:
             if tensor.load and all(sample(t.size) <= _EAGER_ELEMENTS for t in (tensor, *inputs) if t):
                 fixed_values(tensor)
             self.tensors[name], self.types[name] = tensor, element_type
-        if constant and operator not in ("Shape", "Size") and not self._made_up.isdisjoint(names):
-            self._made_up.update(results)
+        if constant and operator not in ("Shape", "Size") and not self._made_up.isdisjoint(inputs):
+            self._made_up.update({self.tensors[name] for name in results[: len(outputs)]}.difference(inputs))
         # What follows from a layer's constants alone is worked out beforehand.
         spelt = (each for each in e.spelt if constant or not all(x.is_constant for x in each.inputs))
         flops = OPERATORS[operator].defined_flops(node, outputs[0]) if operator in OPERATORS else None
@@ -278,7 +281,7 @@ class Lowering:
         is_random = proto.op_type.startswith("Random") or proto.op_type in ("Bernoulli", "Multinomial", "Dropout")
         has_body = any(attribute.type == onnx.AttributeProto.GRAPH for attribute in proto.attribute)
         if (
-            not self._made_up.isdisjoint(names)
+            not self._made_up.isdisjoint(self.tensors[name] for name in names)
             or proto.domain
             or is_random
             or has_body

@@ -43,7 +43,8 @@ class Model:
 
     history: pd.DataFrame | None = None  # Set on the model that `fit` returns.
     _is_training_step = _generates = False
-    _file: dict[str, Any] | None = None  # The `source` and any `weight_inputs` from which it was loaded.
+    _file: dict[str, Any] | None = None  # The `source`, and any `weight_inputs` and `outputs`, that it was loaded with.
+    _cut_at: tuple[str, ...] = ()  # The `outputs`, even if it has no file.
 
     def __init__(self, source: Source, name: str, dims: Mapping[str, int] | None = None, batch: int | None = None):
         self._hold(Bound(source, name, dims or {}, batch))

@@ -146,6 +146,23 @@ def unused_name(name: str, *taken: Container[str]) -> str:
     return name
 
 
+class LayerNames:
+    """Gives each node a name that no other has: its own, or else that or its operator's with a number."""
+
+    def __init__(self) -> None:
+        self.taken: set[str] = set()
+        self._counts: dict[str, int] = {}
+
+    def add(self, node: onnx.NodeProto) -> str:
+        name = node.name.strip("/")
+        stem = name or node.op_type.lower()
+        while not name or name in self.taken:
+            self._counts[stem] = self._counts.get(stem, 1 if node.name else 0) + 1
+            name = f"{stem}_{self._counts[stem]}"
+        self.taken.add(name)
+        return name
+
+
 def set_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> None:
     copies = onnx.GraphProto(node=list(nodes))  # They may be the graph's own.
     graph.ClearField("node")

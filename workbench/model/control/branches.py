@@ -12,6 +12,7 @@ def taken_branch(walk: Walk, condition: str) -> str:
     """The name of its attribute."""
     if not walk.tensors[condition].is_constant:
         raise UnsupportedError(f"a condition known only at run time{walk.advice([condition])}")
+    walk.check_stored([walk.tensors[condition]], "condition")
     return "then_branch" if (known_values(walk.tensors[condition], "a condition") > 0).any() else "else_branch"
 
 

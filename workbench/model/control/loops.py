@@ -14,6 +14,7 @@ from workbench.core.errors import InputError, UnsupportedError
 from workbench.ir import Layer, Move, Repeat, State, Tensor
 from workbench.ir.constants import known_values, positions, values_of
 from workbench.ir.emitter import positive_axis
+from workbench.ir.passes.folding import needed
 from workbench.ir.passes.turns import UnlikeTurnsError, all_turns
 from workbench.ir.sizes import MAX_DIMENSION, Dim, NoFormulaError, sample, varies
 from workbench.ir.views import Varying
@@ -88,6 +89,7 @@ class Loop:
     def _number(self, name: str) -> Dim:
         if not self._walk.tensors[name].is_constant:
             raise self._unknown_trips(name)
+        self._walk.check_stored([self._walk.tensors[name]], "trip count")
         return known_values(self._walk.tensors[name], "a count").item()
 
     def _unknown_trips(self, name: str) -> UnsupportedError:
@@ -248,6 +250,11 @@ class Loop:
         tensors, body = self._walk.tensors, self._e.operations[turn.operations :]
         counters = self._counters(turn)
         if (formula := Formula(tensors[condition], body, counters)).is_known:
+            ends = [
+                tensors[condition],
+                *(tensors[x[k]] for k in turn.counters for x in (self._header.initial, turn.results)),
+            ]
+            self._walk.check_stored([*ends, *(x for each in needed(body, ends) for x in each.inputs)], "trip count")
             if (trips := formula.trips(most)) is None:
                 raise UnsupportedError(f"a loop that does not end{self._walk.advice([], self._key)}")
             return trips

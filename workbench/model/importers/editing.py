@@ -12,12 +12,15 @@ from workbench.model.dimensions import Dimensions
 from workbench.model.importers import functions
 from workbench.model.operators.own import rules
 from workbench.model.rebatching import with_batch_found
-from workbench.model.source import Source, live_nodes, names_used, set_nodes
+from workbench.model.source import LayerNames, Source, live_nodes, names_used, set_nodes, subgraphs
 
 
 def with_own_operators(source: Source) -> Source:
-    """The result is its own reference, since no runtime knows the operators that were replaced."""
-    if not rules.are_used(source.proto):
+    """The result is its own reference, since no runtime knows the operators that were replaced.
+
+    A zoo model stays as it is, because workers and stored sweeps make it again from its name.
+    """
+    if source.zoo_name or not rules.are_used(source.proto):
         return source
     proto = deepcopy(source.proto)
     rules.as_functions(proto)
@@ -29,11 +32,11 @@ def cut(source: Source, names: Sequence[str]) -> Source:
     """Only what these tensors need, as its outputs. A layer's name stands for its results."""
     if not names:
         raise InputError("outputs needs at least one name. Leave it out to keep the model's own outputs.")
-    outputs: list[str] = []
+    graph, outputs = source.proto.graph, list[str]()
     for name in names:
         if not (found := tensors_named(source, name)):
-            given = name in source.weights or any(value.name == name for value in source.proto.graph.input)
-            known = (each for node in source.proto.graph.node for each in (*node.output, node.name))
+            given = name in source.weights or any(value.name == name for value in graph.input)
+            known = filter(None, [*_layer_names(graph), *(each for node in graph.node for each in node.output)])
             hint = " It is an input or a weight." if given else suggestion(name, known)
             raise InputError(f"outputs has {name!r:.200}, which is no tensor or layer that the model computes.{hint}")
         outputs += found
@@ -49,14 +52,31 @@ def cut(source: Source, names: Sequence[str]) -> Source:
 
 
 def tensors_named(source: Source, name: str) -> list[str]:
-    """The tensor with this name, or else the results of the layer that has it, or else none."""
-    nodes, layer = source.proto.graph.node, name.strip().strip("/")
-    tensors = [output for node in nodes for output in node.output if output and output in (name, name.strip())]
-    return tensors[:1] or [x for node in nodes if layer and node.name.strip("/") == layer for x in node.output if x]
+    """The tensor with this name, or else the results in use of the layer or the function's call that has it."""
+    graph, layer = source.proto.graph, name.strip().strip("/")
+    made = {output for node in graph.node for output in node.output if output}
+    if tensors := [each for each in (name, name.strip()) if each in made]:
+        return tensors[:1]
+    calls = source.original.proto.graph.node if source.original else ()
+    named = [*zip(_layer_names(graph), graph.node, strict=True), *((x.name.strip("/"), x) for x in calls)]
+    results = next((node.output for own, node in named if layer and own == layer), ())
+    used = made & names_used(graph.node, graph)
+    return [each for each in results if each in used]
+
+
+def _layer_names(graph: onnx.GraphProto) -> list[str]:
+    """As results have them. A subgraph's layers take numbers too, so after one only the file's names are sure."""
+    names, numbered, is_sure = [], LayerNames(), True
+    for node in graph.node:
+        names.append(numbered.add(node) if is_sure else node.name.strip("/"))
+        is_sure = is_sure and not any(subgraphs(node))
+    return names
 
 
 def _ending_in(source: Source, outputs: Sequence[str]) -> Source:
     proto = deepcopy(source.proto)
+    for node, name in zip(proto.graph.node, _layer_names(proto.graph), strict=True):
+        node.name = name  # Or the layers that stay would be numbered anew.
     declared = {value.name: value for value in source.proto.graph.output}
     proto.graph.ClearField("output")
     proto.graph.output.extend(declared.get(name, onnx.ValueInfoProto(name=name)) for name in outputs)

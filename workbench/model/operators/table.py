@@ -49,6 +49,10 @@ def check_element_type(element_type: int) -> None:
         raise UnsupportedError(f"element type {TensorProto.DataType.Name(element_type).lower()}")
 
 
+def went_missing(what: str) -> InputError:
+    return InputError(f"its {what.removeprefix('a ')} went missing with the file's weights; export the model with them")
+
+
 class Node:
     """One node with its inputs lowered. It notes what a rule reads, so that nothing is ignored by accident.
 
@@ -121,7 +125,7 @@ class Node:
         """The numbers of an optional input that must be constant."""
         tensor = self.setting(index)
         if tensor and self._made_up[index]:
-            raise InputError(f"its {what} went missing with the file's weights; export the model with them")
+            raise went_missing(what)
         return known_values(tensor, what) if tensor else None
 
     def integers(self, name: str, index: int, default: Any = None) -> Any:

@@ -82,7 +82,7 @@ class DesignRail(widgets.Box):
         self._weights = inputs.on_edit(weights.add_class("wb-weights"), self._declare, cause=REFUSED)
         ends = widgets.Text(description="Cut at", placeholder="its own outputs", continuous_update=False)
         ends.tooltip = "The tensors or layers at which the model ends, with commas between them"
-        self._ends = inputs.on_edit(ends, self._cut, cause=REFUSED)
+        self._ends = inputs.on_edit(ends.add_class("wb-ends"), self._cut, cause=REFUSED)
         self._mode = inputs.on_edit(widgets.Dropdown(description="Mode"), lambda mode: self._change(mode=mode))
         mapping = widgets.Dropdown(
             description="Map for", options=[("the mode", ""), *zip(MAPPINGS, MAPPINGS, strict=True)]
@@ -123,8 +123,10 @@ class DesignRail(widgets.Box):
         self._reset.disabled = not design.changes
         with self._inputs:
             self._sizes.value = ", ".join(f"{name}={size}" for name, size in design.sizes.items())
-            self._weights.value = "" if design.weight_inputs is None else ", ".join(design.weight_inputs) or "none"
-            self._ends.value = ", ".join(design.outputs or ())
+            self._weights.value = (
+                "" if design.weight_inputs is None else typed.names_text(design.weight_inputs) or "none"
+            )
+            self._ends.value = typed.names_text(design.outputs or ())
             self._mapping.value = design.mapping or ""
             self._rate.value = typed.number_text(design.rate_samples_s) if design.rate_samples_s else ""
             self._widths.value = typed.widths_text(design.layer_bits)
@@ -136,7 +138,7 @@ class DesignRail(widgets.Box):
             design, decoder = self._session.design, self._session.decoder
             is_file = isinstance(design.model_source, str) and design.model_source not in zoo.names()
             parts.show(self._weights, is_file and not decoder)
-            parts.show(self._ends, is_file and not decoder)
+            parts.show(self._ends, design.model_source not in zoo.names() and not decoder)
             parts.show(self._sizes, not decoder)
             parts.show(self._request, bool(decoder))
             if decoder:
@@ -193,11 +195,11 @@ class DesignRail(widgets.Box):
             self._change(layer_bits=typed.parse_widths(text))
 
     def _declare(self, text: str) -> None:
-        names = tuple(filter(None, map(str.strip, text.split(","))))
+        names = typed.parse_names(text)
         self._change(weight_inputs=() if names == ("none",) else names or None)
 
     def _cut(self, text: str) -> None:
-        self._change(outputs=tuple(filter(None, map(str.strip, text.split(",")))) or None)
+        self._change(outputs=typed.parse_names(text) or None)
 
     def _set_knob(self, name: str, value: Any) -> None:
         with self._put_back_if_refused():

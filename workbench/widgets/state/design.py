@@ -20,6 +20,7 @@ from workbench.hardware import Hardware, load_hardware, preset_names
 from workbench.model import Model, load_model
 from workbench.model.decoders.reading import CONFIG
 from workbench.model.loading import is_described
+from workbench.model.operators.own import rules
 from workbench.search import Study
 from workbench.search.designs import NOT_HARDWARE, conflicts, dims_at, is_width, widths_at
 from workbench.search.sizes import dimensions_of
@@ -106,7 +107,7 @@ class Design:
         path = user_path(source) if isinstance(source, str) else None
         path = path / CONFIG if path and path.is_dir() else path
         written_ns = path.stat().st_mtime_ns if path and path.is_file() else None
-        return _loaded(*self.model_key, written_ns)
+        return _loaded(*self.model_key, written_ns, rules.defined())
 
     @property
     def model_key(self) -> tuple[Any, ...]:
@@ -256,6 +257,7 @@ def _loaded(
     weight_inputs: tuple[str, ...] | None,
     outputs: tuple[str, ...] | None,
     written_ns: int | None,
+    own_operators: tuple[Any, ...],
 ) -> Loaded:
     with overheard() as warnings:
         model = load_model(source, dims=dict(dims), batch=batch, weight_inputs=weight_inputs, outputs=outputs)

@@ -1,7 +1,8 @@
 """Settings as they are typed into a box, and back."""
 
+import csv
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from workbench.core import layer_bits
 from workbench.core.errors import InputError
@@ -42,6 +43,16 @@ def flat_widths(widths: Widths) -> dict[str, int]:
 
 def widths_text(widths: Widths) -> str:
     return ", ".join(f"{name}={bits}" for name, bits in flat_widths(widths).items())
+
+
+def parse_names(text: str) -> tuple[str, ...]:
+    """Commas part them. A name that has one is in double quotes."""
+    cells = (cell.strip() for row in csv.reader(lines(text), skipinitialspace=True) for cell in row)
+    return tuple(filter(None, cells))
+
+
+def names_text(names: Iterable[str]) -> str:
+    return ", ".join('"' + x.replace('"', '""') + '"' if "," in x or '"' in x else x for x in names)
 
 
 def lines(text: str) -> list[str]:

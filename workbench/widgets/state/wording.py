@@ -8,6 +8,7 @@ from workbench.core.errors import WorkbenchError
 from workbench.core.result import GENERATION_COLUMNS
 from workbench.hardware import Hardware
 from workbench.search import OBJECTIVES
+from workbench.widgets.state.typed import names_text
 
 _ADVICE = {
     r"(needs a size for (.*)): give, say, dims=.*": lambda match: (
@@ -17,7 +18,7 @@ _ADVICE = {
     r"Use the `simulate` fidelity": lambda _: "Press Simulate",
     r"in load_model\(weight_inputs=.* --weight-inputs": lambda _: "in the Weights box",
     r"cut it: load_model\(outputs=\[(.*?)\]\) or --output-at .*": lambda match: (
-        "type this in the Cut at box: " + match[1].replace("'", "")
+        "type this in the Cut at box: " + names_text(name for _, name in re.findall(r"('|\")(.*?)\1(?:, |$)", match[1]))
     ),
     r"^outputs has": lambda _: "The Cut at box has",
     r"^weight_inputs has": lambda _: "The Weights box has",

@@ -7,7 +7,7 @@ import onnx
 
 from workbench.ir import Tensor
 from workbench.model.operators.table import OPERATORS, operator_name
-from workbench.model.source import names_read
+from workbench.model.source import every_node, names_read
 
 _SIZED_BY_DATA = ("NonZero", "NonMaxSuppression", "Unique", "Compress", "TFLite_Detection_PostProcess")
 _CONTROL = ("If", "Loop", "Scan")
@@ -21,7 +21,8 @@ def advice(graph: onnx.GraphProto | None, lowered: Mapping[str, Tensor]) -> str:
         return ""
     left = [node for node in graph.node if not any(name in lowered for name in node.output)]
     refused = [node for node in left if all(name in lowered for name in node.input if name)]
-    unknown = [x for x in refused if operator_name(x) not in OPERATORS and x.op_type not in _SIZED_BY_DATA + _CONTROL]
+    within = every_node(onnx.GraphProto(node=refused))
+    unknown = [x for x in within if operator_name(x) not in OPERATORS and x.op_type not in _SIZED_BY_DATA + _CONTROL]
     sentences = []
     if unknown:
         name = f"{unknown[0].domain}::{unknown[0].op_type}".removeprefix("::")

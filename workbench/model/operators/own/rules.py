@@ -52,6 +52,11 @@ def operator(name: str) -> Callable[[Rule], Rule]:
     return register
 
 
+def defined() -> tuple[tuple[str, Callable[..., Any]], ...]:
+    """For the key of a cache of loaded models."""
+    return tuple(_RULES.items())
+
+
 def are_used(proto: onnx.ModelProto) -> bool:
     return bool(_RULES) and any(operator_name(node) in _RULES for node in every_node(proto))
 
@@ -87,17 +92,22 @@ class Value:
     def __bool__(self) -> bool:
         raise InputError("a tensor has no numbers yet, so choose with op.Where and not with `if`")
 
-    __neg__ = partialmethod(_apply, "Neg")
+    def __eq__(self, other: object) -> Any:
+        """Python's own would give False, which `op.Where` would take for a constant."""
+        return self._apply("Equal", other)
+
+    def __ne__(self, other: object) -> Any:
+        return (self == other)._apply("Not")
+
+    __neg__, __abs__ = partialmethod(_apply, "Neg"), partialmethod(_apply, "Abs")
     __add__, __radd__ = partialmethod(_apply, "Add"), partialmethod(_apply, "Add", swapped=True)
     __sub__, __rsub__ = partialmethod(_apply, "Sub"), partialmethod(_apply, "Sub", swapped=True)
     __mul__, __rmul__ = partialmethod(_apply, "Mul"), partialmethod(_apply, "Mul", swapped=True)
     __truediv__, __rtruediv__ = partialmethod(_apply, "Div"), partialmethod(_apply, "Div", swapped=True)
     __matmul__, __rmatmul__ = partialmethod(_apply, "MatMul"), partialmethod(_apply, "MatMul", swapped=True)
-    __pow__, __lt__, __gt__ = (
-        partialmethod(_apply, "Pow"),
-        partialmethod(_apply, "Less"),
-        partialmethod(_apply, "Greater"),
-    )
+    __pow__, __rpow__ = partialmethod(_apply, "Pow"), partialmethod(_apply, "Pow", swapped=True)
+    __lt__, __le__ = partialmethod(_apply, "Less"), partialmethod(_apply, "LessOrEqual")
+    __gt__, __ge__ = partialmethod(_apply, "Greater"), partialmethod(_apply, "GreaterOrEqual")
 
 
 class Writer:
@@ -125,6 +135,8 @@ class Writer:
             raise InputError(f"{op_type} takes {', '.join(each.name for each in schema.inputs) or 'no inputs'}")
         kinds = [schema.inputs[min(index, len(schema.inputs) - 1)].type_str for index in range(len(inputs))]
         like = {kind: x for kind, x in zip(kinds, inputs, strict=True) if isinstance(x, Value)}
+        if op_type == "Pow" and isinstance(inputs[1], Value):  # Or 2 ** x would be rounded to integers.
+            like.setdefault("T", inputs[1])
         names = [self._name(x, like.get(kind)) for kind, x in zip(kinds, inputs, strict=True)]
         for name, value in attributes.items():
             if isinstance(value, np.ndarray):
