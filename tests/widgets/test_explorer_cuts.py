@@ -1,3 +1,6 @@
+import html
+import re
+
 import onnx
 import pytest
 
@@ -5,7 +8,6 @@ import workbench as wb
 from tests.model.test_own_operators_and_cuts import network, no_operators  # noqa: F401
 from tests.widgets.test_explorer_state import within
 from workbench.widgets.state.design import Design
-from workbench.widgets.state.wording import for_the_page
 
 
 @pytest.mark.parametrize("name", ["/head/boxes,0", "it's, here", 'a "box"'])
@@ -16,7 +18,8 @@ def test_the_cut_that_the_page_suggests_can_be_typed_in_its_box(tmp_path, name):
     session = explorer._session
     session.wait()
     box = next(each for each in within(explorer) if "wb-ends" in each._dom_classes)
-    box.value = for_the_page(session.shown.result.metrics["reason"]).partition("Cut at box: ")[2]
+    page = "".join(getattr(each, "html", "") for each in within(explorer))
+    box.value = html.unescape(re.search("Cut at box: ([^<]*)", page)[1])
     session.wait()
     assert box.layout.display != "none" and session.design.outputs == (name,) and session.shown.result.status == "ok"
 

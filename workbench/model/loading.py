@@ -164,8 +164,8 @@ def load_one_of_many(
     ends = [each for each in checked_names("outputs", outputs) if tensors_named(graph, each)] or None
     if is_loaded:
         return load_model(source, dims=own, batch=batch, outputs=ends)
-    model = _part(graph, name, own, batch, ends) if ends else Model(graph, name, own, batch)
-    return _noting_file(model, source, _choices(weight_inputs, ends))
+    made = _part(graph, name, own, batch, ends) if ends else Model(graph, name, own, batch)
+    return _noting_file(made, source, _choices(weight_inputs, ends))
 
 
 def is_described(source: Any) -> bool:

@@ -19,6 +19,7 @@ from workbench.widgets.panels.fitting import what_would_fit
 from workbench.widgets.state.design import Evaluated
 from workbench.widgets.state.session import REFUSED, Session
 from workbench.widgets.state.typed import widths_text
+from workbench.widgets.state.wording import for_the_page
 
 _CHECKS = {
     "simulate": ("Simulate", "Simulating…", "Compile the design and time its program, instruction by instruction"),
@@ -134,7 +135,7 @@ class Headline:
             return
         trouble = "" if shown.result.status == "ok" else ' class="wb-worse"'
         more = f'<p class="wb-suggestions">{more_html}</p>' if more_html else ""
-        words = _conditions_html(shown) + escape(summary.verdict(shown.result, explained=False))
+        words = _conditions_html(shown) + escape(for_the_page(summary.verdict(shown.result, explained=False)))
         with self._lock:
             self.sentence.html = f"<p{trouble}>{words}</p>{more}"
 
