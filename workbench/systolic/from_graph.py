@@ -88,12 +88,12 @@ def _appends(move: Move) -> bool:
 def _layers(graph: Graph) -> Iterator[_Group]:
     operators = {layer.name: layer.operator for layer in graph.layers}
     # A Quantize and the Dequantize after it are one pass, as the integers between them need not be stored.
-    owners: dict[str, str] = {}
+    owners = {each.layer: each.layer for each in graph.operations}
     for before, each in itertools.pairwise(graph.operations):
         pair = operators.get(before.layer, "").rpartition(".")[2], operators.get(each.layer, "").rpartition(".")[2]
         if pair == ("QuantizeLinear", "DequantizeLinear") and each.inputs[0] in before.outputs:
             owners[before.layer] = each.layer
-    for name, run in itertools.groupby(graph.operations, lambda each: owners.get(each.layer, each.layer)):
+    for name, run in itertools.groupby(graph.operations, lambda each: owners[each.layer]):
         operator = operators.get(name, name)
         pending: list[Operation] = []
         for each in run:

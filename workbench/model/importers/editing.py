@@ -36,8 +36,8 @@ def cut(source: Source, names: Sequence[str]) -> Source:
     for name in names:
         if not (found := tensors_named(source, name)):
             given = name in source.weights or any(value.name == name for value in graph.input)
-            known = filter(None, [*_layer_names(graph), *(each for node in graph.node for each in node.output)])
-            hint = " It is an input or a weight." if given else suggestion(name, known)
+            spelt = filter(None, [*_layer_names(graph), *(each for node in graph.node for each in node.output)])
+            hint = " It is an input or a weight." if given else suggestion(name, spelt)
             raise InputError(f"outputs has {name!r:.200}, which is no tensor or layer that the model computes.{hint}")
         outputs += found
     outputs, original = list(dict.fromkeys(outputs)), source.original
