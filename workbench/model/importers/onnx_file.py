@@ -141,7 +141,7 @@ def _lift_absent(graph: onnx.GraphProto, weights: dict[str, Weight], path: Path 
             if is_lifted(part.initializer[index].name, part.initializer[index]):
                 del part.initializer[index]
         for index, node in reversed(list(enumerate(part.node))):
-            if node.op_type == "Constant" and any(is_lifted(*node.output[:1], x) for x in _tensors_in(node)):
+            if node.op_type == "Constant" and any(is_lifted(y, x) for y in node.output for x in _tensors_in(node)):
                 del part.node[index]
     return lifted
 
