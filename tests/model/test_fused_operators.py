@@ -268,3 +268,11 @@ def test_a_token_that_is_joined_on_in_integers_is_a_parameter(agrees, make_proto
         f"g (uint8[1,3,4] x) => (uint8[] y) {{ y = {call} }}", token=steps(1, 1, 4), s=0.1, z=np.uint8(9)
     )
     assert wb.analyze(agrees(proto))["parameters"] == 4
+
+
+def test_a_hard_swish_that_the_optimiser_spells_out_is_one_pass(make_proto, tmp_path):
+    text = "g (float[1,8,16,16] x) => (float[] y) { h = Conv(x, w) y = HardSwish(h) }"
+    plain = make_proto(text, w=normal(8, 8, 1, 1))
+    spelt = optimised(plain, tmp_path / "spelt.onnx", LEVELS.ORT_ENABLE_EXTENDED)
+    assert "HardSigmoid" in {node.op_type for node in spelt.graph.node}
+    assert len({wb.evaluate(each, "systolic-64").metrics["latency_ms"] for each in (plain, spelt)}) == 1

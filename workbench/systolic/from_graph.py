@@ -86,13 +86,18 @@ def _appends(move: Move) -> bool:
 
 
 def _layers(graph: Graph) -> Iterator[_Group]:
-    operators = {layer.name: layer.operator for layer in graph.layers}
+    layers = {layer.name: layer for layer in graph.layers}
+    operators = {name: layer.operator for name, layer in layers.items()}
     # A Quantize and the Dequantize after it are one pass, as the integers between them need not be stored.
     owners = {each.layer: each.layer for each in graph.operations}
     for before, each in itertools.pairwise(graph.operations):
         pair = operators.get(before.layer, "").rpartition(".")[2], operators.get(each.layer, "").rpartition(".")[2]
         if pair == ("QuantizeLinear", "DequantizeLinear") and each.inputs[0] in before.outputs:
             owners[before.layer] = each.layer
+        elif pair == ("HardSigmoid", "Mul"):  # So is a hard swish, which onnxruntime's optimiser spells like this.
+            gate, product = layers[before.layer], layers[each.layer]
+            if {*product.inputs} == {*gate.inputs, *gate.outputs}:
+                owners[before.layer] = each.layer
     for name, run in itertools.groupby(graph.operations, lambda each: owners[each.layer]):
         operator = operators.get(name, name)
         pending: list[Operation] = []
