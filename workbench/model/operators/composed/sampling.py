@@ -24,7 +24,7 @@ _CUBIC = -0.75  # The slope of the cubic kernel at 1, as ONNX fixes it.
 class Tap(NamedTuple):
     """Along one axis, a pixel's number and its share of each result."""
 
-    index: Tensor
+    pixel: Tensor
     weight: Tensor
 
 
@@ -50,7 +50,7 @@ def _cubic(e: Emitter, at: Tensor) -> list[Tap]:
 
 
 def _inside(e: Emitter, tap: Tap, size: int, padding: str, corners: bool = False) -> Tap:
-    index, last = tap.index, sample(size) - 1.0
+    index, last = tap.pixel, sample(size) - 1.0
     if padding == "reflection" and last:
         margin = 0.0 if corners else 0.5
         span = last + 2 * margin
@@ -68,7 +68,7 @@ def _weighted(e: Emitter, x: Tensor, images: Tensor, taps: list[list[Tap]]) -> l
     for corner in product(*taps):
         row = images
         for size, tap in zip(x.shape[2:], corner, strict=True):
-            row = e.add(e.mul(row, float(sample(size))), tap.index)
+            row = e.add(e.mul(row, float(sample(size))), tap.pixel)
         weight = reduce(e.mul, (tap.weight for tap in corner))
         # Rows that are worked out at one size of a free dimension say nothing of the others.
         pixels = e.lookup(table, row) if varies(table.size) else gather(e, table, row, 0)

@@ -83,7 +83,8 @@ def _merged(e: Emitter, x: Tensor, count: int, best: Best) -> list[Tensor]:
         for level in range(1, length.bit_length()):
             block = 2 * (length >> level) * half
             blocks = runs.moved(partial(e.reshape, shape=(-1, kept * half // block, block)))
-            runs = _joined(e, _exchanged(e, *_halves(e, blocks), best), 2)
+            first, second = _halves(e, blocks)
+            runs = _joined(e, _exchanged(e, first, second, best), 2)
         runs = runs.moved(partial(e.reshape, shape=(-1, kept, half)))
     return [e.reshape(e.slice(y, 1, 0, count), (*x.shape[:-1], count)) for y in runs]
 
