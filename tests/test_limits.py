@@ -47,6 +47,8 @@ CONSTANTS = {
     "Elements in a shape or table of indices": "ir.constants:MAX_KNOWN_ELEMENTS",
     "Elements in a constant that the model computes": "ir.constants:MAX_COMPUTED_ELEMENTS",
     "Weights, for `verify` and `snr_db`": "model.source:MAX_INLINE_BYTES",
+    "Nodes of a loop that is [written out](models.md#branches-and-loops)": "model.control.loops:MAX_WRITTEN_NODES",
+    "Trips of a loop that only a counter ends": "model.control.counters:MAX_COUNTED_TRIPS",
     "Recurrent steps unrolled for training": "model.training.step:MAX_UNROLLED_STEPS",
     "Decoder steps of the zoo's sequence models": "model.zoo.sequences:_MAX_DECODER_STEPS",
     "Scalar nodes in a TABLA export": "model.exporters.tabla:MAX_NODES",

@@ -165,11 +165,19 @@ def test_a_loop_verifies_on_a_crossbar(case):
 
 
 def test_a_cluster_trains_a_loop_as_one_layer():
-    model = wb.load_model(network(*CASES["two layers, a norm and a delay"][:2]), dims={"T": 5}, batch=8)
+    model = wb.load_model(network(*CASES["nested"][:2]), dims={"T": 5}, batch=8)
     loop, *losses = workload_of(model, "sgd").layers
     assert all(layer.is_loss or layer.edges for layer in losses)
     assert sum(kernel.macs for kernel in loop.forward) == model.macs
     assert wb.evaluate(model, "dgx-a100").status == "ok"
+
+
+@pytest.mark.parametrize("condition", ["Identity(go)", "Identity(yes)", "Cast<to = 9>(one)"])
+def test_too_many_unlike_turns_are_refused_after_the_first(condition):
+    inputs, nodes, _ = UNLIKE["slices by the turn"]
+    model = wb.load_model(network(inputs, nodes.replace("Identity(go)", condition)), dims={"T": 100_000})
+    assert "limit of 100,000 nodes" in wb.evaluate(model, "edge-npu")["reason"]
+    assert len(model._lowering.nodes) < 100
 
 
 def test_training_counts_the_gradients_of_every_turn():
@@ -192,9 +200,14 @@ def test_an_input_gives_the_count(trips):
         wb.load_model(proto, dims={"T": 5}).graph()
 
 
-def test_a_loop_that_ends_on_its_data_is_given_its_trips():
+BREAK = """stop = Less(low, top) on = If(stop) <then_branch = t () => (r) { r = Not(yes) },
+    else_branch = e () => (r) { r = Identity(yes) }>"""
+
+
+@pytest.mark.parametrize("condition", ["on = Less(top, low)", BREAK], ids=["while", "break"])
+def test_a_loop_that_ends_on_its_data_is_given_its_trips(condition):
     nodes = COUNTED.replace("on = Identity(go)", "").replace(
-        "o = Relu(g)", "o = Relu(g) top = ReduceMax<keepdims = 0>(g) low = Neg(top) on = Less(top, low)"
+        "o = Relu(g)", f"o = Relu(g) top = ReduceMax<keepdims = 0>(g) low = Neg(top) {condition}"
     )
     proto = network(SEQUENCE, f"{LENGTH} {nodes}")
     with pytest.raises(UnsupportedError, match="--dim trips=16"):
@@ -202,6 +215,14 @@ def test_a_loop_that_ends_on_its_data_is_given_its_trips():
     model = wb.load_model(proto, dims={"T": 5, "trips": 4})
     assert model.macs == 4 * STEP
     assert_runs_as(model, model.to_onnx())
+
+
+def test_a_counter_that_runs_past_the_limit_is_not_taken_for_endless(monkeypatch):
+    monkeypatch.setattr("workbench.model.control.counters.MAX_COUNTED_TRIPS", 64)
+    nodes = COUNTED.replace("Identity(go)", "Less(i, end)")
+    proto = network(SEQUENCE, f"{LENGTH} end = Constant<value = int64 {{100}}>() {nodes}")
+    with pytest.raises(UnsupportedError, match="does not end within .* --dim trips"):
+        wb.load_model(proto, dims={"T": 200}).graph()
 
 
 @pytest.mark.parametrize(("flag", "weights"), [(1, 6), (0, 18 + 3)])

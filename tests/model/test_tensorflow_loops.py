@@ -124,6 +124,9 @@ def test_catamounts_recurrent_graphs_have_its_counts(shared, name, dims, batch, 
     ours = wb.analyze(path, "training", dims=dims, batch=batch, optimizer="sgd")
     (flops,) = runs.flops[runs.params == ours["parameters"] + untrained]
     assert ours["flops"] == pytest.approx(flops, rel=0.01)
+    model = wb.load_model(path, dims=dict.fromkeys(dims, 4), batch=8)
+    results = [wb.evaluate(model, hardware).status for hardware in ("edge-npu", "dgx-a100", "isaac")]
+    assert results == ["ok", "ok", "infeasible"]
 
 
 def test_a_damaged_loop_is_an_error_with_a_cause(tmp_path):

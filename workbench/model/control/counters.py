@@ -72,6 +72,8 @@ class Formula:
         if not self._steps and self.values(1).all() and self._x.is_constant:
             return most
         count = self._first_stop(None if most is None else sample(most))
+        if count is None and most is not None and sample(most) > MAX_COUNTED_TRIPS:
+            return None  # It may yet stop before that.
         numbers = (*self._constants.values(), *(each.start for each in self._counters.values()))
         if count is None or not (sizes := {size for size in numbers if varies(size)}):
             return most if count is None else count if most is None else minimum(count, most)

@@ -49,6 +49,16 @@ class Header:
                 name = node.input[0]
         return name
 
+    def never_stops_early(self) -> bool:
+        """Whether its condition is the same in every turn."""
+        if self.is_scan:
+            return True
+        read = {self.body.output[0].name}
+        for node in reversed(self.body.node):
+            if not read.isdisjoint(node.output):
+                read.update(names_read(node))
+        return read.isdisjoint([self.body.input[0].name, *self.previous])
+
     def appending_node(self, state: int) -> int | None:
         """The place of the node that adds one entry to the end of a sequence, if nothing else touches that."""
         previous, following = self.previous[state], self.origin(self.results[state])

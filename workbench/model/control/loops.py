@@ -18,7 +18,7 @@ from workbench.ir.passes.folding import needed
 from workbench.ir.passes.turns import UnlikeTurnsError, all_turns
 from workbench.ir.sizes import MAX_DIMENSION, Dim, NoFormulaError, sample, varies
 from workbench.ir.views import Varying
-from workbench.model.control.counters import Counter, Formula, sources, step_of
+from workbench.model.control.counters import MAX_COUNTED_TRIPS, Counter, Formula, sources, step_of
 from workbench.model.control.header import Scanned, read_header
 from workbench.model.control.settings import loop_key
 from workbench.model.control.walk import STATE, Place, Walk
@@ -51,6 +51,7 @@ class Loop:
         self._operator, self._key = proto.op_type, loop_key(proto)
         self._header, self._place = read_header(proto, place, opset), place._replace(path=(self._layer,))
         self._read = [place.of(name) for name in names_read(proto)]
+        self._planned = 0  # The trips, once its counters have told them.
 
     def lower(self) -> None:
         walk, e = self._walk, self._e
@@ -130,6 +131,7 @@ class Loop:
             raise NoFormulaError()
         states, entries, outer_step = header.initial, list[list[str]](), e.step
         first, refusals = len(walk.nodes), len(walk.refusals)
+        planned = most if header.never_stops_early() else self._planned
         for turn in naturals():
             e.layer, e.step = self._layer, turn
             number = self._constant(turn, TensorProto.INT64, self._rank_of(0))
@@ -139,17 +141,18 @@ class Loop:
             ]
             inner = walk.add_subgraph(header.body, [*self._leading(number), *states, *read], self._place)
             e.layer, e.step = self._layer, outer_step
-            if len(walk.refusals) > refusals:
-                return
             results = [*map(inner.of, header.results)]
+            if len(walk.refusals) > refusals:
+                if header.is_scan or not all(name in walk.tensors for name in results):
+                    return
+                del walk.refusals[refusals:]  # They only decide when it ends, as a `break` does.
+                raise self._unknown_trips(inner.of(header.body.output[0].name))
             states = results[: len(states)]
             entries.append(results[len(states) :])
             if turn + 1 == most or not (header.is_scan or self._number(inner.of(header.body.output[0].name))):
                 break
             written = len(walk.nodes) - first + turn
-            if written > MAX_WRITTEN_NODES or (
-                self._is_plain and (most or 0) * written > MAX_WRITTEN_NODES * (turn + 1)
-            ):
+            if written * (planned or turn + 1) > MAX_WRITTEN_NODES * (turn + 1):
                 raise UnsupportedError(
                     f"its turns must be written out here, in more than the limit of {MAX_WRITTEN_NODES:,} nodes; "
                     "use fewer trips"
@@ -161,12 +164,6 @@ class Loop:
                 whole = stack(e, [walk.tensors[name] for name in names])
                 self._give(output.name, self._arranged(whole, output), walk.types[names[0]])
                 self._record(Layer(self._layer, "Concat", names, (output.name,), tuple(range(len(names)))))
-
-    @property
-    def _is_plain(self) -> bool:
-        """Whether it plainly has no condition of its own."""
-        body = self._header.body
-        return self._header.is_scan or self._header.origin(body.output[0].name) == body.input[1].name
 
     def _arranged(self, whole: Tensor, output: Scanned) -> Tensor:
         """With the turns, which are along its first axis, where the output has them."""
@@ -256,7 +253,9 @@ class Loop:
             ]
             self._walk.check_stored([*ends, *(x for each in needed(body, ends) for x in each.inputs)], "trip count")
             if (trips := formula.trips(most)) is None:
-                raise UnsupportedError(f"a loop that does not end{self._walk.advice([], self._key)}")
+                advice = self._walk.advice([], self._key)
+                raise UnsupportedError(f"a loop that does not end within {MAX_COUNTED_TRIPS:,} trips{advice}")
+            self._planned = sample(trips)
             return trips
         raise UnlikeTurnsError  # Written out, it either follows from constants or is found to depend on the data.
 

@@ -13,14 +13,14 @@ from workbench.model.importers.tensorflow.graph import MetaGraph
 # TensorFlow's element types, and the field in which a constant lists its numbers.
 _TYPES = {1: ("f4", "float_val"), 2: ("f8", "double_val"), 3: ("i4", "int_val"), 4: ("u1", "int_val")}
 _TYPES |= {6: ("i1", "int_val"), 9: ("i8", "int64_val"), 10: ("?", "bool_val")}
-_MAX_AXES = 32  # What is computed here has a number for each axis at most.
+_MOST_AXES = 32  # What is computed here has a number for each axis at most.
 _FOLDS: dict[str, Callable[..., Any]] = {
     "Add": np.add,
     "AddV2": np.add,
     "Sub": np.subtract,
     "Pack": lambda *parts: np.stack(parts),
     "ConcatV2": lambda *parts: np.concatenate(parts[:-1]),
-    "Range": lambda *limits: np.array(range(*map(int, limits))[: _MAX_AXES + 1], np.int64),
+    "Range": lambda *limits: np.array(range(*map(int, limits))[: _MOST_AXES + 1], np.int64),
 }
 
 
@@ -64,10 +64,10 @@ class Constants:
         if node.op not in _FOLDS or not self._graph.is_static(node.name):
             return None
         parts = list(map(self.get, self._graph.operands(node)))
-        if any(part is None or part.ndim > (node.op != "Pack") or part.size > _MAX_AXES for part in parts):
+        if any(part is None or part.ndim > (node.op != "Pack") or part.size > _MOST_AXES for part in parts):
             return None
         values = np.asarray(_FOLDS[node.op](*parts))
-        return values if values.size <= _MAX_AXES else None
+        return values if values.size <= _MOST_AXES else None
 
 
 def _stored(node: Any) -> np.ndarray:
