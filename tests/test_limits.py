@@ -77,7 +77,7 @@ CONSTANTS = {
 # These refuse no input, or are the range of a field or an operand.
 OTHER_CONSTANTS = {
     "_MAX_EVALUATED_ELEMENTS", "_MAX_FOLLOWED_ELEMENTS", "_MAX_LISTED", "_MAX_ROUNDS", "MAX_BITS", "MAX_KERNEL",
-    "MAX_MODEL_DEGREE", "MAX_SIDE", "MAX_SNR_DB", "MAX_TRACKED_ELEMENTS",
+    "MAX_MODEL_DEGREE", "MAX_SIDE", "MAX_SNR_DB", "MAX_TRACKED_ELEMENTS", "_MAX_LISTED_PARTS",
 }  # fmt: skip
 
 

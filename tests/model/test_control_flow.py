@@ -176,7 +176,7 @@ def test_a_cluster_trains_a_loop_as_one_layer():
 def test_too_many_unlike_turns_are_refused_after_the_first(condition):
     inputs, nodes, _ = UNLIKE["slices by the turn"]
     model = wb.load_model(network(inputs, nodes.replace("Identity(go)", condition)), dims={"T": 100_000})
-    assert "limit of 100,000 nodes" in wb.evaluate(model, "edge-npu")["reason"]
+    assert "limit of 100,000 nodes" in wb.evaluate(model, "edge-npu").to_dict()["reason"]
     assert len(model._lowering.nodes) < 100
 
 
