@@ -59,6 +59,7 @@ def test_products_are_costed_on_every_kind(tmp_path, text):
         ("fc,8,32,16\nLayer,M,N,K\nfc,8,32,16", "line 1 .* above the header"),
         ("Layer,M,N,K\nfc;8;32;16\nfc,8,32,16", "line 2, 'fc;8;32;16' has no sizes"),
         ("Layer,M,N,K\nfc,8,32,16\nfc2,", "line 3, 'fc2' has no sizes"),
+        pytest.param("a\n" * 2**20, "more than 10,000 layers", id="long"),
         ("trial,latency\n0,3.5", "needs the columns"),
     ],
 )

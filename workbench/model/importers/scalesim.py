@@ -38,6 +38,7 @@ _CONVOLUTION = {
 }
 _PRODUCT = {"M": "m", "N": "n", "K": "k"}
 _GROUPED = re.compile(r"\d{1,3}([,. '\xa0\u202f])\d{3}(\1\d{3})*")
+_HEADER_REACH = 100  # Rows and columns in which headings are looked for.
 _LEAST_GROUP = 100  # Of the digits after a thousands separator, unless they start with 0.
 
 Row = tuple[int, list[str]]  # With the number of its line.
@@ -65,6 +66,8 @@ def _rows(text: str) -> list[Row]:
             cells.pop()
         if cells:
             rows.append((reader.line_num, cells))
+        if len(rows) > 2 * MAX_LAYERS:  # With room for titles and comments.
+            raise InputError(f"it has more than {MAX_LAYERS:,} layers. {_ADVICE}")
     return rows
 
 
@@ -73,7 +76,7 @@ def _source(rows: list[Row], path: Path) -> Source:
     rows = [row for row in rows if not row[1][0].startswith("#")]
     # Above the layers there may be titles, and last a header. Neither has numbers after its first cell.
     first = next((at for at, (_, cells) in enumerate(rows) if any(map(_is_number, cells[1:][-3:]))), len(rows))
-    first = next((at for at, (_, cells) in enumerate(rows) if _headed(cells)), first - 1) + 1
+    first = next((at for at, (_, cells) in enumerate(rows[:_HEADER_REACH]) if _headed(cells)), first - 1) + 1
     header, layers = rows[first - 1][1] if first else [], rows[first:]
     if above := [line for line, cells in rows[:first] if _has_sizes(cells)]:
         raise InputError(f"line {above[0]} has a layer's sizes, but stands above the header. Move the header up")
@@ -117,7 +120,7 @@ def _has_sizes(cells: Sequence[str]) -> bool:
 
 def _headed(cells: Sequence[str]) -> dict[str, int] | None:
     """The place of each column, if this is a header that names them all."""
-    words = [re.sub("[^a-z]", "", cell.lower()) for cell in cells]
+    words = [re.sub("[^a-z]", "", cell.lower()) for cell in cells[:_HEADER_REACH]]
     for layout in _CONVOLUTION, _PRODUCT:
         found = {name: [at for at, x in enumerate(words) if re.fullmatch(form, x)] for name, form in layout.items()}
         if all(found.values()):
