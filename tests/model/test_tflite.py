@@ -4,7 +4,9 @@ import contextlib
 import random
 import struct
 import sys
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -101,6 +103,26 @@ def test_it_costs_what_the_same_network_does_with_channels_first(chip, mode, tmp
         ours = wb.evaluate(model, chip, mode=mode).metrics
         for column in "latency_ms", "energy_pj":
             assert ours[column] == pytest.approx(twin[column], rel=0.01), model
+
+
+def test_int8_costs_about_what_onnxruntime_s_quantised_network_does(tmp_path):
+    from onnxruntime.quantization import quantize_static
+
+    twin = wb.load_model(mobile_in_onnx())
+    samples = SimpleNamespace(get_next=partial(next, iter([twin.random_inputs(0)]), None))
+    quantize_static(mobile_in_onnx(), tmp_path / "twin.onnx", samples)
+    for chip in "isaac", "systolic-64", "l40s":
+        ours, theirs = (
+            wb.evaluate(x, chip, mode="latency").metrics for x in (load("mobile_int8"), tmp_path / "twin.onnx")
+        )
+        assert ours["latency_ms"] == pytest.approx(theirs["latency_ms"], rel=0.25), chip
+
+
+def test_integer_convolutions_round_on_a_crossbar_exactly_as_in_onnxruntime():
+    model = load("mobile_int8", outputs=["net/head"], batch=16)
+    operators = list(model.summary()["operator"])
+    assert operators.count("QLinearConv") == 5 and "Pad" not in operators
+    assert wb.evaluate(model, "isaac", fidelity="verify").metrics["max_error"] == 0
 
 
 def test_an_unknown_operator_is_named_and_can_be_cut_off_or_written(monkeypatch):

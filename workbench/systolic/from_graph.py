@@ -192,6 +192,9 @@ class _Launches:
                 before = self._read_once.get(operation.inputs[0])
                 is_mean = isinstance(before, Pool) and before.function == "sum"
                 is_free = operation.inputs[1].is_constant and (is_mean or spreads)
+            elif isinstance(operation, Elementwise) and operation.function == "sub":
+                # An integer array has the zero point of its input in its bias.
+                is_free = group.operator.endswith("QLinearConv") and operation.inputs[1].is_constant
             elif isinstance(operation, Elementwise) and operation.function == "add":
                 for summed, bias in (operation.inputs, operation.inputs[::-1]):
                     if self._is_bias(bias, self._read_once.get(summed)):

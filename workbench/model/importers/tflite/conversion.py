@@ -22,6 +22,7 @@ MAX_STEPS = 200_000  # Operators and tensors, with those of every turn of a loop
 _MAX_DEPTH = 16
 _OPSET = 20
 _DOMAIN = "tflite"
+_MOVES = ("CONCATENATION", "EXPAND_DIMS", "MAX_POOL_2D", "RESHAPE", "SLICE", "SPLIT", "SPLIT_V", "SQUEEZE", "TRANSPOSE")
 _NEWER_TYPES = (TensorProto.INT16, TensorProto.UINT16, TensorProto.INT4)
 
 
@@ -126,6 +127,7 @@ class Converter:
         elif s.outputs and not (depth and shortcut(kind, s)):
             if kind not in RULES:
                 raise UnsupportedError()
+            s.keeps_integers = kind in _MOVES and s.can_keep_integers()
             RULES[kind](s)
 
     def _take(self, y: Value, x: Value) -> None:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from workbench.core.errors import InputError, UnsupportedError
 from workbench.model.importers.tflite.step import RULES, Step, rule
@@ -42,8 +43,31 @@ def _convolution(order: Sequence[int], s: Step) -> None:
     _, per_group, *kernel = (s[1].shape[axis] for axis in order)
     dilations = _per_side(s, "Dilation{}Factor", len(kernel))
     window = _window(s, kernel, dilations) | {"dilations": dilations, "group": max(s[0].shape[-1] // per_group, 1)}
-    bias = [s.read(2)] if s.optional(2) else []
-    s.give(s.add("Conv", s.read(0, True), s.arranged(1, order), *bias, **window), True)
+    if _sums_integers(s):
+        _integer_convolution(s, order, window)
+    else:
+        bias = [s.read(2)] if s.optional(2) else []
+        s.give(s.add("Conv", s.read(0, True), s.arranged(1, order), *bias, **window), True)
+
+
+def _sums_integers(s: Step) -> bool:
+    x, weight, bias, y = s[0], s[1], s.optional(2), s.outputs[0]
+    is_bias_whole = not bias or (bias.is_constant and bias.tensor.element_type == TensorProto.INT32)
+    is_per_tensor = all(each.is_bytes and len(each.grid.scales) == 1 for each in (x, y))
+    is_stored = weight.is_constant and weight.is_bytes and is_bias_whole
+    return is_per_tensor and is_stored and x.tensor.element_type == y.tensor.element_type and s.only_saturates
+
+
+def _integer_convolution(s: Step, order: Sequence[int], window: dict[str, Any]) -> None:
+    """Sums of integers are exact. Sums of floats now and then round the other way, which a deep network magnifies."""
+    writer, x, y = s.writer, s[0], s.outputs[0]
+    if x.unpadded and not window.keys() & {"pads", "auto_pad"}:
+        x, pads = x.unpadded
+        window = window | {"pads": pads}
+    before, own, after = (writer.grid(each.grid, each.tensor.element_type) for each in (x, s[1], y))
+    inputs = [writer.read(x, True, real=False), *before, writer.weight(s[1], order, real=False), *own, *after]
+    bias = [writer.weight(s[2], [0], real=False)] if s.optional(2) else []
+    y.forms[True, False] = s.add("QLinearConv", *inputs, *bias, **window)
 
 
 RULES["CONV_2D"] = partial(_convolution, (0, 3, 1, 2))

@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.core.errors import InputError, UnsupportedError
 from workbench.model.importers.tflite.step import RULES, Step, axis_of, rule
-from workbench.model.importers.tflite.values import order_of
+from workbench.model.importers.tflite.values import order_of, same_grid
 
 _END = 2**62
 
@@ -75,7 +75,9 @@ def _transpose(s: Step) -> None:
 def _concatenate(s: Step) -> None:
     swapped = any(x.is_swapped for x in s.operands)
     place = order_of(s[0].rank, swapped).index(axis_of(s.option("Axis"), s[0].rank))
-    s.move(s.add("Concat", *(s.writer.read(x, swapped) for x in s.operands), axis=place), swapped, of=s.operands)
+    s.move(
+        s.add("Concat", *(s.read(index, swapped) for index in range(len(s.inputs))), axis=place), swapped, of=s.operands
+    )
 
 
 @rule("PACK")
@@ -203,6 +205,8 @@ def _pad(s: Step) -> None:
     widths = s.ints(s[1].known()[order].T.ravel()) if s[1].is_constant else _widths(s, _ordered(s, 1, order))
     filling = [s.number(s[2].known().item())] if s.optional(2) else []
     s.move(s.add("Pad", s.read(0, swapped), widths, *filling), swapped)
+    if s[1].is_constant and not filling and same_grid(s[0], s.outputs[0]) and not s[1].known()[[0, -1]].any():
+        s.outputs[0].unpadded = s[0], s[1].known()[1:-1].T.ravel().tolist()
 
 
 @rule("MIRROR_PAD")

@@ -26,6 +26,7 @@ class Step:
     inputs: Sequence[Value | None]
     outputs: Sequence[Value]
     options: Any
+    keeps_integers: bool = False  # It only moves numbers, and reads and writes them as they are stored.
 
     def __getitem__(self, index: int) -> Value:
         if (x := self.optional(index)) is None:
@@ -43,7 +44,7 @@ class Step:
         return getattr(self.options, name)() if hasattr(self.options, name) else default
 
     def read(self, index: int, swapped: bool = False) -> str:
-        return self.writer.read(self[index], swapped)
+        return self.writer.read(self[index], swapped, not (self.keeps_integers and self[index].is_bytes))
 
     def as_it_is(self, index: int = 0) -> tuple[str, bool, list[int]]:
         """An input in the layout in which it was made, whether that is swapped, and TFLite's axis at each place."""
@@ -54,7 +55,7 @@ class Step:
         """An input with its axes in another order. A constant is stored that way."""
         x, order = self[index], list(order)
         if x.is_constant:
-            return self.writer.weight(x, order)
+            return self.writer.weight(x, order, not self.keeps_integers)
         name, _, present = self.as_it_is(index)
         return (
             name if order == present else self.add("Transpose", name, part="order", perm=[*map(present.index, order)])
@@ -75,13 +76,29 @@ class Step:
         """In the type of the result."""
         return self.writer.literal(number, helper.tensor_dtype_to_np_dtype(self.outputs[0].real_type))
 
+    def _saturates_within(self, low: float, high: float) -> bool:
+        y = self.outputs[0].tensor
+        if not (grid := y.quantization):
+            return False
+        limits = np.iinfo(helper.tensor_dtype_to_np_dtype(y.element_type))
+        lowest, highest = np.round(np.array([low, high]) / grid.scales[0]) + grid.zeros[0]
+        return bool(lowest <= limits.min and highest >= limits.max)
+
+    @property
+    def only_saturates(self) -> bool:
+        """Whether there is no fused activation beyond what rounding to the result's type does."""
+        function = self.option("FusedActivationFunction")
+        return not function or (function in CLIPS and self._saturates_within(*CLIPS[function]))
+
+    def can_keep_integers(self) -> bool:
+        """Not where the real numbers are at hand already."""
+        y, moved = self.outputs[0], [x for x in self.inputs if x and x.tensor.quantization]
+        is_stored = all(same_grid(x, y) and not next(iter(x.forms), (False, False))[1] for x in moved)
+        return y.is_bytes and bool(moved) and is_stored and not self.option("FusedActivationFunction")
+
     def clip(self, name: str, low: float, high: float, part: str = "") -> str:
-        y = self.outputs[0]
-        if grid := y.tensor.quantization:
-            limits = np.iinfo(helper.tensor_dtype_to_np_dtype(y.tensor.element_type))
-            lowest, highest = np.round(np.array([low, high]) / grid.scales[0]) + grid.zeros[0]
-            if lowest <= limits.min and highest >= limits.max:
-                return name  # Saturation does it.
+        if self._saturates_within(low, high):
+            return name
         if high == np.inf:
             return self.add("Relu", name, part=part)
         return self.add("Clip", name, self.number(low), self.number(high), part=part)
@@ -100,7 +117,9 @@ class Step:
     def move(self, name: str, swapped: bool = False, index: int = 0, of: Sequence[Value] = ()) -> None:
         """A result whose numbers are all among those `of` some inputs, by default the first."""
         y = self.outputs[index]
-        if self.option("FusedActivationFunction"):
+        if self.keeps_integers:
+            y.forms[swapped, False] = name
+        elif self.option("FusedActivationFunction"):
             self.give(name, swapped, index)
         else:
             self.writer.write(y, name, swapped, all(same_grid(x, y) for x in of or [self[0]]))

@@ -35,6 +35,7 @@ class Value:
     layer: str = ""
     forms: dict[tuple[bool, bool], str] = field(default_factory=dict)
     rows: list[str] | None = None  # Of an array that a loop fills.
+    unpadded: tuple[Value, list[int]] | None = None  # The image that this is with zeros around it, and their widths.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -61,6 +62,16 @@ class Value:
     @property
     def is_real(self) -> bool:
         return self.real_type == self.tensor.element_type
+
+    @property
+    def is_bytes(self) -> bool:
+        """Quantised to 8 bits."""
+        return bool(self.tensor.quantization) and self.tensor.element_type in (TensorProto.INT8, TensorProto.UINT8)
+
+    @property
+    def grid(self) -> Quantization:
+        assert self.tensor.quantization
+        return self.tensor.quantization
 
     def known(self) -> np.ndarray:
         """The real numbers of a constant."""
