@@ -42,7 +42,8 @@ def _convolution(order: Sequence[int], s: Step) -> None:
     """`order` takes the filter's axes to ONNX's."""
     _, per_group, *kernel = (s[1].shape[axis] for axis in order)
     dilations = _per_side(s, "Dilation{}Factor", len(kernel))
-    window = _window(s, kernel, dilations) | {"dilations": dilations, "group": max(s[0].shape[-1] // per_group, 1)}
+    window = _window(s, kernel, dilations)
+    window.update(dilations=dilations, group=max(s[0].shape[-1] // per_group, 1))
     if _sums_integers(s):
         _integer_convolution(s, order, window)
     else:

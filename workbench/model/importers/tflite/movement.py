@@ -157,7 +157,7 @@ def _strided_slice(s: Step) -> None:
     def computed(index: int, entry: int) -> str:
         return s.add("Gather", s.read(index), s.ints([entry]), part="limit")
 
-    axis, cuts, dropped, added = 0, {}, [], []
+    axis, cuts, dropped, added = 0, {}, list[int](), list[int]()
     for entry, step in enumerate(steps):
         if dots[entry]:
             axis += len(order) - (len(steps) - 1 - sum(new))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def _lstm(s: Step) -> None:
     biases = s.add("Pad", bias, s.ints([0, 0, 0, 4 * width]), part="biases")
     peepholes = ["", "", "", _joined(s, (9, 11, 10), "peepholes")] if s.optional(9) else []
     order = (0, 1, 2) if s.option("TimeMajor") else (1, 0, 2)
-    settings = {"hidden_size": width, "activations": ["Sigmoid", function, function]}
+    settings: dict[str, Any] = {"hidden_size": width, "activations": ["Sigmoid", function, function]}
     y = s.add("LSTM", s.arranged(0, order), weights, recurrent, biases, *peepholes, **settings)
     y = s.add("Squeeze", y, s.ints([1]), part="sequence")
     s.writer.write(s.outputs[0], s.add("Transpose", y, part="batch_first", perm=order) if order[0] else y)

@@ -21,7 +21,7 @@ from workbench.model.importers.tflite.naming import CHANNELS_FIRST, CHANNELS_LAS
 from workbench.model.source import MAX_NODES
 from workbench.model.weights import StoredWeight, Weight
 
-_WIDER = dict.fromkeys((TensorProto.FLOAT16, TensorProto.BFLOAT16), TensorProto.FLOAT)
+_WIDER: dict[int, int] = dict.fromkeys((TensorProto.FLOAT16, TensorProto.BFLOAT16), TensorProto.FLOAT)
 _WIDER[TensorProto.INT32] = TensorProto.INT64
 _ROUNDED_TYPES = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
 
@@ -145,8 +145,8 @@ class Writer:
             stem = "constant/state" if x.tensor in self.settings else f"{x.name[:200]}:0"
             name = self.stored(stem, data.reshape((1,) * added + data.shape).transpose(order))
             if real and grid:
-                axis = {"axis": list(order).index(grid.axis + added)} if len(grid.scales) > 1 else {}
-                name = self.add("DequantizeLinear", [name, *self.grid(grid, stored_type)], f"{name}/real", **axis)
+                axis = list(order).index(grid.axis + added) if len(grid.scales) > 1 else None
+                name = self.add("DequantizeLinear", [name, *self.grid(grid, stored_type)], f"{name}/real", axis=axis)
             elif real and not x.is_real:
                 name = self.add("Cast", [name], f"{name}/real", to=x.real_type)
             self._constants[key] = name
