@@ -97,6 +97,16 @@ def test_layers_that_read_only_noise_are_costed_and_not_verified(make_proto, noi
     assert result.status == "unsupported" and "draw (RandomNormal" in result.metrics["reason"]
 
 
+@pytest.mark.parametrize("carried", ["Add(p, h)", "Concat<axis = 0>(p, h)"], ids=["alike turns", "written out"])
+def test_each_turn_of_a_loop_draws_and_pays_for_its_own_noise(make_proto, carried):
+    text = f"""g (float[1,4] x) => (float[] y, float[] hs) {{ y, hs = Loop<body =
+        b (int64 i, bool c, float[] p) => (bool d, float[] q, float[] h) {{
+            d = Identity(c) z = RandomNormal<shape = [1, 8]>() h = MatMul(z, w) q = {carried} }}>(trips, "", x) }}"""
+    model = wb.load_model(make_proto(text, w=normal(8, 4), trips=5))
+    assert model.macs == wb.compile(model, "isaac").macs == 5 * 32
+    assert len(np.unique(interpreter.run(model.primitives(), model.random_inputs())["hs"])) == 5 * 4
+
+
 def test_a_program_with_an_empty_output_is_stored_and_run(make_proto, tmp_path):
     text = "g (float[1,4] x) => (float[] y, float[] none) { y = MatMul(x, w) none = Slice(y, one, one, one) }"
     model, chip = wb.load_model(make_proto(text, w=normal(4, 4), one=[1])), wb.load_hardware("isaac")

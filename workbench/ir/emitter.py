@@ -41,6 +41,7 @@ class Emitter(Checker):
         self.producers: dict[Tensor, Operation] = {}
         self.sequences: dict[Tensor, Sequence[Tensor]] = {}
         self.step: int | None = None  # Within an unrolled layer.
+        self.turns: list[Tensor] = []  # The number of the turn in each loop that it is within.
         self._known: dict[tuple[Any, ...], tuple[Operation, Tensor]] = {}
         self._count = 0
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count as naturals
 
@@ -100,9 +100,14 @@ class Loop:
         array = np.array(value, object if varies(value) else np.float32 if element_type in FLOAT_TYPES else np.int64)
         return self._walk.new_value(self._layer, self._e.constant(array.reshape(shape)), element_type)
 
-    def _leading(self, number: str) -> list[str]:
-        """The body's inputs before its states."""
-        return [] if self._header.is_scan else [number, self._constant(1, TensorProto.BOOL, self._rank_of(1))]
+    def _add_body(self, number: str, values: Sequence[str], leaving_out: Iterable[int] = ()) -> Place:
+        """`values` are the states, and then the entries that the turn reads."""
+        leading = [] if self._header.is_scan else [number, self._constant(1, TensorProto.BOOL, self._rank_of(1))]
+        self._e.turns.append(self._walk.tensors[number])
+        try:
+            return self._walk.add_subgraph(self._header.body, [*leading, *values], self._place, leaving_out)
+        finally:
+            self._e.turns.pop()
 
     def _rank_of(self, argument: int) -> tuple[int, ...]:
         """As onnxruntime does, it gives the turn's number and the condition an axis if the body declares one."""
@@ -139,7 +144,7 @@ class Loop:
             read = [
                 self._step("Gather", [x.name, at], axis=x.axis) for x, at in zip(header.inputs, places, strict=True)
             ]
-            inner = walk.add_subgraph(header.body, [*self._leading(number), *states, *read], self._place)
+            inner = self._add_body(number, [*states, *read])
             e.layer, e.step = self._layer, outer_step
             results = [*map(inner.of, header.results)]
             if len(walk.refusals) > refusals:
@@ -221,8 +226,7 @@ class Loop:
         for each in header.inputs:
             at = self._step("Sub", [self._constant(-1, TensorProto.INT64), turn.number]) if each.backwards else None
             read.append(self._step("Gather", [each.name, at or turn.number], axis=each.axis))
-        arguments = [*self._leading(turn.number), *turn.arguments, *read]
-        inner = walk.add_subgraph(header.body, arguments, self._place, left_out.values())
+        inner = self._add_body(turn.number, [*turn.arguments, *read], left_out.values())
         e.layer, turn.results, turn.appended = self._layer, [*map(inner.of, header.results)], list(left_out)
         for state, node in left_out.items():
             turn.results[state] = inner.of(header.body.node[node].input[1])

@@ -43,6 +43,8 @@ def _uniform(e: Emitter, node: Node, shape: Shape, like: Tensor | None, count: i
     """So many draws from 0 up to 1 for each element."""
     generator = np.random.default_rng(zlib.crc32(f"{e.layer} {node.attribute('seed')}".encode()))
     state = _trigger(e, shape, like)
+    for turn in e.turns:  # Else it would be drawn once for the whole loop, with all that follows from it alone.
+        state = e.add(state, e.binary("fmod", e.mul(e.reshape(turn, ()), generator.uniform(0.3, 0.7)), 1.0))
     for axis, size in enumerate(shape or (1,)):
         own = (size, *[1] * len(shape))[: len(shape) - axis]
         offsets = generator.random(len(positions(size)), np.float32)
