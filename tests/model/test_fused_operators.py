@@ -262,6 +262,12 @@ def test_a_bias_on_scores_is_a_parameter_and_a_mask_is_not(agrees, make_proto, l
     assert wb.analyze(agrees(proto))["parameters"] == 5 * 12 + learnt
 
 
+def test_a_mask_that_is_stored_as_bytes_is_no_parameter(agrees, make_proto):
+    text = "g (float[4,4] x) => (float[] y) { c = Cast<to = 9>(bias) h = MatMul(x, w) y = Where(c, h, x) }"
+    model = agrees(make_proto(text, bias=np.tri(4, dtype=np.uint8), w=np.eye(4)))
+    assert model.summary()["parameters"].sum() == 16
+
+
 def test_a_token_that_is_joined_on_in_integers_is_a_parameter(agrees, make_proto):
     call = "com.microsoft.QLinearConcat<axis = 1>(s, z, token, s, z, x, s, z)"
     proto = make_proto(

@@ -54,6 +54,20 @@ def test_a_transformer_at_another_batch_than_its_example(torch):
     np.testing.assert_allclose(y, layer(torch.tensor(x)).detach(), atol=1e-5)
 
 
+def test_what_the_exporter_folds_counts_only_if_it_came_from_a_parameter(torch, tmp_path):
+    class Warp(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain = torch.nn.Parameter(torch.randn(6))
+
+        def forward(self, x):
+            theta = x.mean() * self.gain.exp().view(1, 2, 3)
+            return torch.nn.functional.affine_grid(theta, x.shape, align_corners=False), torch.fft.fft2(x).abs()
+
+    torch.onnx.export(Warp().eval(), (torch.zeros(1, 2, 4, 4),), tmp_path / "net.onnx")
+    assert load_model(tmp_path / "net.onnx").summary()["parameters"].sum() == 6
+
+
 @pytest.mark.parametrize("exporter", ["dynamo", "legacy", "legacy in training mode"])
 def test_an_export_without_weights(torch, cnn, tmp_path, exporter):
     options = {"training": torch.onnx.TrainingMode.TRAINING} if "training" in exporter else {}

@@ -105,6 +105,8 @@ def all_parameters(source: Source, lowering: Lowering) -> dict[str, str]:
                 if name in seen or name not in lowering.tensors or not lowering.tensors[name].is_constant:
                     continue
                 seen.add(name)
+                if lowering.types[name] == onnx.TensorProto.BOOL:  # A mask, though it may be stored as bytes.
+                    continue
                 if name in makers:
                     pending.append((makers[name], is_quantised, is_rounded))
                 elif (weight := source.weights.get(name)) and weight.shape:

@@ -30,7 +30,7 @@ def hoist_from_subgraphs(graph: onnx.GraphProto, weights: Container[str]) -> lis
             taken.add(node.output[0])
             constants.node.append(node)
             del each.node[at]
-        _rename(each, {old: new for old, new in names.items() if old != new})
+        rename_reads(each, {old: new for old, new in names.items() if old != new})
     if constants.node:
         set_nodes(graph, [*constants.node, *graph.node])
     return list(tensors.initializer)
@@ -48,7 +48,7 @@ def _inner_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
         yield inner
 
 
-def _rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
+def rename_reads(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
     if not names:
         return
     for value in graph.output:
@@ -57,4 +57,4 @@ def _rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
         node.input[:] = [names.get(name, name) for name in node.input]
         for inner in subgraphs(node):
             own = {*(value.name for value in inner.input), *(name for each in inner.node for name in each.output)}
-            _rename(inner, {old: new for old, new in names.items() if old not in own})
+            rename_reads(inner, {old: new for old, new in names.items() if old not in own})

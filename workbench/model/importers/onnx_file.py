@@ -15,8 +15,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from workbench.core.errors import InputError, WorkbenchWarning
-from workbench.model.control.hoisting import hoist_from_subgraphs
-from workbench.model.importers import functions, weightless
+from workbench.model.control.hoisting import hoist_from_subgraphs, rename_reads
+from workbench.model.importers import folded, functions, weightless
 from workbench.model.lowering import MAX_TENSOR_ELEMENTS
 from workbench.model.operators.table import FLOAT_TYPES
 from workbench.model.rebatching import with_batch_found
@@ -121,7 +121,8 @@ def _original(proto: onnx.ModelProto, path: Path | None) -> Source:
             if isinstance(weight := _weight(tensor, path), AbsentWeight):
                 raise InputError(f"its data file {_location(tensor)!r} is missing")
             tensor.CopyFrom(onnx.numpy_helper.from_array(weight.load(), tensor.name))
-    return Source(kept, weights)
+    rename_reads(kept.graph, constants := folded.constant_names(graph))
+    return Source(kept, {constants.get(name, name): weight for name, weight in weights.items()})
 
 
 def _lift_absent(graph: onnx.GraphProto, weights: dict[str, Weight], path: Path | None) -> list[onnx.TensorProto]:
