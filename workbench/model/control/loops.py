@@ -211,8 +211,8 @@ class Loop:
         e.layer, refusals, left_out = self._layer, len(walk.refusals), dict[int, int]()
         turn = _Turn(len(e.operations), len(walk.nodes), len(walk.layers))
         turn.number = self._unknown(e.tensor(self._rank_of(0)), TensorProto.INT64)
-        for state, (name, previous) in enumerate(zip(header.initial, header.previous, strict=True)):
-            if header.origin(header.results[state]) == previous:
+        for state, (name, argument) in enumerate(zip(header.initial, header.previous, strict=True)):
+            if header.origin(header.results[state]) == argument:
                 turn.arguments.append(name)
             elif tensors[name] not in e.sequences:
                 turn.states.append(state)
