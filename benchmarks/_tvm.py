@@ -35,5 +35,5 @@ if __name__ == "__main__":
             with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
                 run(Path(json.loads(line)))
         except Exception as error:
-            fault = f"{type(error).__name__}: {str(error).strip().splitlines()[0]}"
+            fault = f"{type(error).__name__}: {str(error).strip().splitlines()[0].partition('. ')[0]}"
         print(json.dumps(fault), flush=True)

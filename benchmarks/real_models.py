@@ -34,6 +34,7 @@ class Case:
     size: str
     shapes: dict[str, list[int]]
     dims: dict[str, int]
+    matrix_unit_macs: int = 0
 
     @property
     def name(self) -> str:
@@ -70,7 +71,7 @@ def _decoder(repository: str, states: list[int], dims: dict[str, int], **masks: 
 
 _TEXT, _IMAGE = {"encoder_sequence_length": TOKENS}, {"num_channels": 3, "height": 112, "width": 140}
 CASES = [
-    Case(WHISPER, "encoder", "30 s of sound", {"input_features": [1, 80, 2 * FRAMES]}, {}),
+    Case(WHISPER, "encoder", "30 s of sound", {"input_features": [1, 80, 2 * FRAMES]}, {}, matrix_unit_macs=1024),
     *_decoder(WHISPER, [1, FRAMES, 384], {"encoder_sequence_length": FRAMES}),
     Case(T5, "encoder", f"{TOKENS} tokens", {"input_ids": [1, TOKENS], "attention_mask": [1, TOKENS]}, _TEXT),
     *_decoder(T5, [1, TOKENS, 512], _TEXT, attention_mask=[1, TOKENS]),
@@ -114,9 +115,12 @@ def _minilm_macs() -> int:
     return config["num_hidden_layers"] * TOKENS * width * (4 * width + 2 * config["intermediate_size"] + 2 * TOKENS)
 
 
-def row(title: str, size: str, exporter: str, model: wb.Model, macs: int) -> list[str]:
-    result = wb.evaluate(model, wb.load_hardware("isaac", core_count=1024), fidelity="verify")
+def row(title: str, size: str, exporter: str, model: wb.Model, macs: int, matrix_unit_macs: int = 0) -> list[str]:
+    chip = wb.load_hardware("isaac", core_count=1024, matrix_unit_macs=matrix_unit_macs)
+    result = wb.evaluate(model, chip, fidelity="verify")
     outcome = "verifies" if result.status == "ok" else f"{result.status}: {result.metrics['reason']}"
+    if matrix_unit_macs:
+        outcome += f" with `matrix_unit_macs={matrix_unit_macs}`"
     return [title, size, exporter, f"{model.macs:,}", f"{model.macs - macs:,}", outcome]
 
 
@@ -129,7 +133,8 @@ def exports() -> str:
         folder = Path(os.environ.get("EXPORTS", scratch)).absolute()
         for case in CASES:
             macs = counted(case)
-            rows += [row(case.title, case.size, exporter, model, macs) for exporter, model in loaded(case, folder)]
+            for exporter, model in loaded(case, folder):
+                rows.append(row(case.title, case.size, exporter, model, macs, case.matrix_unit_macs))
     return table(["Model", "Input", "Export", "MACs", "Minus the other count", "On `isaac`"], rows)
 
 

@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 
 import workbench as wb
-from benchmarks._references import ask, converse, digest
+from benchmarks._references import ask, converse, digest, reference
 from benchmarks._tables import table
 from workbench.model.exporters.basic_onnx import write_basic_onnx
 
@@ -52,6 +52,13 @@ NETWORKS = {
     "Depthwise block": _depthwise,
     "Transformer block": _transformer,
     "Two LSTM layers": _lstm,
+}
+FILES = {
+    "ResNet, int8": ("resnet8_int8_qdq", {}),
+    "U-Net": ("unet_dynamo", {}),
+    "ViT": ("vit_legacy", {}),
+    "GPT": ("gpt_dynamo", {"seq": 4}),
+    "Llama": ("llama_opset23_dynamo", {"seq": 4}),
 }
 
 
@@ -104,4 +111,12 @@ def exports() -> str:
     return table(["Error in TVM", *(f"`{name}`" for name in ("onnx", "onnx-basic", *OPTIMIZERS))], rows)
 
 
-TABLES = [exports]
+def imported() -> str:
+    rows = []
+    for title, (name, dims) in FILES.items():
+        model = wb.load_model(reference(f"models/{name}.onnx"), dims=dims)
+        rows.append([title, compared(name, model), compared(f"{name}, basic", model, write_basic_onnx)])
+    return table(["From PyTorch", "`onnx`", "`onnx-basic`"], rows)
+
+
+TABLES = [exports, imported]
