@@ -52,6 +52,11 @@ def test_the_outputs_are_those_of_litert(name):
         np.testing.assert_allclose(outputs[key], expected, 0, steps or share * np.abs(expected).max(), err_msg=key)
 
 
+def test_variables_that_only_training_changes_are_weights():
+    model = load("trainable")
+    assert (list(model.random_inputs(0)), wb.analyze(model)["parameters"]) == (["infer_x:0"], 4 * 6 + 6)
+
+
 @pytest.mark.parametrize("name", MACS)
 def test_macs_are_those_counted_by_hand_at_any_batch(name):
     assert (load(name).macs, load(name, batch=3).macs) == (MACS[name], 3 * MACS[name])

@@ -197,6 +197,24 @@ def streaming():
     return tf.lite.TFLiteConverter.from_concrete_functions([step.get_concrete_function()], module)
 
 
+def trainable():
+    """Its weights stay variables, since a second signature updates them."""
+    module = tf.Module()
+    module.w, module.b = tf.Variable(numbers(4, 6), name="w"), tf.Variable(numbers(6), name="b")
+    x = tf.TensorSpec((1, 4), name="x")
+
+    @tf.function(input_signature=[x])
+    def infer(x):
+        return tf.tanh(x @ module.w + module.b)
+
+    @tf.function(input_signature=[x])
+    def train(x):
+        module.w.assign_sub(tf.transpose(x) @ infer(x))
+        return module.b.assign_sub(infer(x)[0])
+
+    return tf.lite.TFLiteConverter.from_concrete_functions([f.get_concrete_function() for f in (infer, train)], module)
+
+
 IMAGE = (12, 10, 3)
 MODELS = {
     "mobile": lambda: network(IMAGE, mobile),
@@ -217,6 +235,7 @@ MODELS = {
     "flex": flex,
     "sparse": sparse,
     "streaming": streaming,
+    "trainable": trainable,
 }
 
 

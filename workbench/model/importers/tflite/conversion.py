@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import onnx
@@ -42,12 +42,14 @@ class _Scope:
 
 
 class Converter:
-    def __init__(self, graphs: Sequence[Subgraph]) -> None:
+    def __init__(self, graphs: Sequence[Subgraph], fixed: Mapping[str, Tensor] | None = None) -> None:
         self._graphs, self._writer, self._layers = [*map(with_dilations, graphs)], Writer(), Names()
         self._inputs: list[onnx.ValueInfoProto] = []
         self._states: dict[str, Value] = {}  # What each variable holds, by its name.
         self._assigned: dict[str, Value] = {}
         self._steps = 0
+        self._initial: dict[str, Tensor] = {}  # What the file stores for each variable.
+        self._fixed = fixed or {}
 
     def source(self, kept: Collection[str]) -> Source:
         writer, main = self._writer, _Scope(self._graphs[0], self._writer.names)
@@ -55,6 +57,12 @@ class Converter:
         for index in dict.fromkeys(main.graph.inputs):
             self._add_input(main[index])
         self._run(main, 0)
+        # A variable that only another signature changes, such as one for training, is a weight.
+        unchanged = {
+            name: self._initial[name] for name in self._initial.keys() - self._assigned if name in self._states
+        }
+        if unchanged and not self._fixed:
+            return Converter(self._graphs, unchanged).source(kept)
         extra = [x for x in values if x.name in kept and x.forms]
         results = dict.fromkeys([*(main[index] for index in main.graph.outputs), *self._assigned.values(), *extra])
         outputs = [helper.make_tensor_value_info(writer.named(x), x.tensor.element_type, None) for x in results]
@@ -122,6 +130,8 @@ class Converter:
         if kind in ("WHILE", "IF", "STABLEHLO_COMPOSITE"):
             for y, result in zip(s.outputs, self._called(kind, s, depth + 1), strict=True):
                 self._take(y, result)
+        elif kind == "CALL_ONCE":
+            self._initialise(s.option("InitSubgraphIndex"), depth + 1)
         elif kind in ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"):
             self._variable(kind, s)
         elif s.outputs and not (depth and shortcut(kind, s)):
@@ -177,6 +187,12 @@ class Converter:
             carried = self._call(s.option("BodySubgraphIndex"), carried, depth)
         return carried
 
+    def _initialise(self, index: int, depth: int) -> None:
+        before, self._states, self._assigned = (self._states, self._assigned), {}, {}
+        self._call(index, [], depth)
+        self._initial |= {name: replace(x.tensor, name=name) for name, x in self._assigned.items() if x.is_constant}
+        self._states, self._assigned = before
+
     def _variable(self, kind: str, s: Step) -> None:
         """What a streaming model keeps between calls is one more input, and one more output."""
         if kind == "VAR_HANDLE":
@@ -186,6 +202,9 @@ class Converter:
         name = s[0].tensor.name
         if kind == "ASSIGN_VARIABLE":
             self._states[name] = self._assigned[name] = s[1]
+            return
+        if name in self._fixed:
+            s.outputs[0].tensor = self._fixed[name]
             return
         if name not in self._states:
             state = self._states[name] = Value(s.outputs[0].tensor, self._writer.names.new(name), name)
