@@ -143,3 +143,42 @@ def test_a_damaged_loop_is_an_error_with_a_cause(tmp_path):
             wb.load_model(g.save(tmp_path / "bad.meta"), dims={"seq": 3}).graph()
             refused -= 1
     assert 10 < refused < 40
+
+
+def squares(g, name, x, weight):
+    def step(time, hidden):
+        return g.op("Add", time, 1), g.matrix(g.op("MatMul", hidden, g.enter(weight)))
+
+    return g.loop(name, lambda time, _: g.op("Less", time, 5), step, 0, x)[1]
+
+
+def test_the_step_that_keras_tries_before_its_loop_is_not_costed(tmp_path):
+    g = Meta()
+    x = g.node("x", "Placeholder", shape=[2, WIDTH], dtype=1)
+    for name in "first", "second":
+        weight = g.variable(f"{name}/kernel", WIDTH, WIDTH)
+        g.op("Tanh", g.op("MatMul", x, g.op("Transpose", weight, [1, 0])))
+        x = squares(g, name, x, weight)
+    assert wb.load_model(g.save(tmp_path / "keras.meta")).macs == 2 * 5 * 2 * WIDTH**2
+
+
+def two_networks(path, width):
+    g = Meta()
+    for name, size in ("first", WIDTH), ("second", width):
+        x = g.node(f"{name}/x", "Placeholder", shape=[2, size], dtype=1)
+        squares(g, name, x, g.variable(f"{name}/kernel", size, size))
+    return wb.load_model(g.save(path / "two.meta"))
+
+
+def test_a_second_network_counts_unless_it_is_a_replica(tmp_path):
+    assert two_networks(tmp_path, 3).macs == 5 * 2 * (WIDTH**2 + 3**2)
+    with pytest.warns(wb.WorkbenchWarning, match="second/kernel are taken for a replica"):
+        assert two_networks(tmp_path, WIDTH).macs == 5 * 2 * WIDTH**2
+
+
+def test_dropout_that_selects_is_removed(tmp_path):
+    g = Meta()
+    y = g.op("MatMul", g.node("x", "Placeholder", shape=[2, WIDTH], dtype=1), g.variable("w", WIDTH, WIDTH))
+    mask = g.op("GreaterEqual", g.op("RandomUniform", g.op("Shape", y)), 0.5)
+    g.op("Tanh", g.op("SelectV2", mask, g.op("Mul", y, 2.0), 0.0))
+    assert wb.load_model(g.save(tmp_path / "dropout.meta")).operator_counts() == {"Gemm": 1, "Tanh": 1}

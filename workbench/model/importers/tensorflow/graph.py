@@ -124,9 +124,9 @@ class MetaGraph:
             if (truth := self._truth(condition)) is None:
                 return true if self.resolved(true) == self.resolved(false) else ""
             return true if truth else false
-        if node.op == "Mul" and self._is_random_mask(inputs[1]):
-            scaled = self.maker(inputs[0])
-            return self.inputs(scaled)[0] if scaled.op in ("RealDiv", "Div", "Mul") else inputs[0]
+        if kept := self._dropped_from(node):
+            scaled = self.maker(kept)
+            return self.inputs(scaled)[0] if scaled.op in ("RealDiv", "Div", "Mul") else kept
         if node.op in ADDITIONS and self._is_noise(inputs[1]):
             return inputs[0]
         return inputs[0] if node.op in GATHERS and self._is_unmasked(inputs[1]) else ""
@@ -171,9 +171,16 @@ class MetaGraph:
             return None if None in truths else False in truths
         return deciding if deciding in truths else None if None in truths else not deciding
 
+    def _dropped_from(self, node: Any) -> str:
+        """What a dropout masks. Older TensorFlow multiplies by the mask, and newer selects with it."""
+        inputs = self.inputs(node)
+        if node.op == "SelectV2" and self.maker(inputs[2]).op == "Const" and self._is_random_mask(inputs[0]):
+            return inputs[1]
+        return inputs[0] if node.op == "Mul" and self._is_random_mask(inputs[1]) else ""
+
     def _is_random_mask(self, name: str) -> bool:
         layer = {name}
-        if self.maker(name).op not in ("Floor", "Cast"):
+        if self.maker(name).op not in ("Floor", "Cast", "GreaterEqual"):
             return False
         for _ in range(4):
             layer = {earlier for other in layer for earlier in self.inputs(self.maker(other))}

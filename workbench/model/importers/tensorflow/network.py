@@ -1,11 +1,13 @@
 """Finds the network in a graph that also holds input queues, gradients, savers and often several copies of it."""
 
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence, Set
+from itertools import islice
 from typing import Any
 
-from workbench.core.errors import UnsupportedError
+from workbench.core.errors import UnsupportedError, WorkbenchWarning
 from workbench.model.importers.tensorflow.graph import (
     GATHERS,
     SHAPE_ONLY,
@@ -19,6 +21,7 @@ from workbench.model.importers.tensorflow.graph import (
 _PRODUCT = re.compile(r"Conv[23]D.*|DepthwiseConv2dNative|(Batch)?MatMul(V2)?|.*(LSTM|GRU|RNN).*")
 _GRADIENT = re.compile(r"(^|/)gradients(_\d+)?/")
 _REPORTING = re.compile(r"ArgMax|TopK.*|.*Summary.*|Assign.*|NoOp|Assert")
+_REARRANGING = ("Cast", "ExpandDims", "Reshape", "Slice", "Split", "SplitV", "StridedSlice", "Transpose")
 
 
 def network_outputs(graph: MetaGraph, targets: Sequence[str]) -> list[str]:
@@ -40,24 +43,66 @@ def network_outputs(graph: MetaGraph, targets: Sequence[str]) -> list[str]:
     labelled = reached(losses, readers.__getitem__)
     others = {node.name for node in nodes if _REPORTING.fullmatch(node.op) or _reads_statistics(graph, node)}
     others.update(labelled)
-    network = reached(layers[:1], lambda name: (reader for reader in readers[name] if reader not in others))
-    met = dict.fromkeys(
-        _before_loss(graph, name, node)
-        for node in nodes
-        if node.name in labelled
-        for name in reads[node.name]
-        if graph.maker(name).name in network
-    )
+    driven = reached((name for name, node in graph.nodes.items() if is_feeder(node)), readers.__getitem__)
+    weights = {name: _weights(graph, name) for name in layers if name in driven and name not in others}
+    others.update(_trial_steps(graph, weights, readers))
+
+    def results(starts: Iterable[str]) -> list[str]:
+        network = reached(starts, lambda name: (reader for reader in readers[name] if reader not in others))
+        judged = [(name, node) for node in nodes if node.name in labelled for name in reads[node.name]]
+        met = [_before_loss(graph, name, node) for name, node in judged if graph.maker(name).name in network]
+        return _earliest(graph, met) or _ends(graph, [node for node in nodes if node.name in network])
+
+    weights = {name: own for name, own in weights.items() if name not in others}
+    outputs = results([*weights, *layers][:1])
+    return outputs + results(_further_networks(graph, weights, outputs))
+
+
+def _earliest(graph: MetaGraph, names: Iterable[str]) -> list[str]:
+    met = dict.fromkeys(names)
     behind = {name: graph.ancestors(graph.operands(graph.maker(name)), graph.values) for name in met}
-    first = [name for name in met if not any(graph.maker(other).name in behind[name] for other in met if other != name)]
-    return first or _ends(graph, [node for node in nodes if node.name in network])
+    return [name for name in met if not any(graph.maker(other).name in behind[name] for other in met if other != name)]
+
+
+def _weights(graph: MetaGraph, layer: str) -> set[str]:
+    """The variables that a layer reads, whole or in parts."""
+    near = graph.ancestors([layer], lambda x: graph.operands(x) if x.name == layer or x.op in _REARRANGING else [])
+    return {name for name in near if graph.nodes[name].op in VARIABLES}
+
+
+def _trial_steps(graph: MetaGraph, weights: Mapping[str, Set[str]], readers: Mapping[str, list[str]]) -> set[str]:
+    """Keras runs a cell once beside its loop, only to learn the shape of its result."""
+    looped, users, trials = _looped(graph, readers), defaultdict(list), set[str]()
+    for layer, own in weights.items():
+        for name in own:
+            users[name].append(layer)
+    for layers in users.values():
+        if 0 < len(inner := [name for name in layers if name in looped]) < len(layers):
+            related = {*reached(inner, readers.__getitem__), *graph.ancestors(inner, graph.values)}
+            trials |= reached(set(layers) - related, readers.__getitem__).keys() - related
+    return trials
+
+
+def _further_networks(graph: MetaGraph, weights: Mapping[str, Set[str]], outputs: Sequence[str]) -> list[str]:
+    """The first layer to read each variable that the outputs do without, unless those only repeat their network."""
+    used = graph.ancestors(outputs, graph.values)
+    starts = {name: layer for layer in reversed([*weights]) for name in weights[layer] if name not in used}
+    kept, left = (
+        Counter(tuple(dim.size for dim in graph.nodes[name].attr["shape"].shape.dim) for name in names)
+        for names in ({name for own in weights.values() for name in own if name in used}, starts)
+    )
+    if left and kept.keys() == left.keys() and len({left[shape] / kept[shape] for shape in kept}) == 1:
+        message = f"The layers with {min(starts)} are taken for a replica of the first network, and not costed."
+        warnings.warn(message, WorkbenchWarning, stacklevel=2)
+        return []
+    return [*starts.values()]
 
 
 def _layers(graph: MetaGraph, nodes: Sequence[Any]) -> list[str]:
     """The products or, if there are none, the lookups in a variable."""
     products = [node.name for node in nodes if _PRODUCT.fullmatch(node.op)]
     tables = ((node.name, graph.maker(graph.operands(node)[0])) for node in nodes if node.op in GATHERS)
-    fed = [name for name in products if not _is_fixed(graph, name)][:1]
+    fed = [*islice((name for name in products if not _is_fixed(graph, name)), 1)]
     if not (layers := [*fed, *products] if fed else [name for name, table in tables if table.op in VARIABLES]):
         raise UnsupportedError("it has no convolution, matrix product or embedding that reads an input.")
     return layers
@@ -81,9 +126,13 @@ def _readers(graph: MetaGraph, reads: Mapping[str, Sequence[str]]) -> dict[str, 
     return readers
 
 
+def _looped(graph: MetaGraph, readers: Mapping[str, list[str]]) -> Set[str]:
+    return reached(graph.loop_of, lambda name: (x for x in readers[name] if graph.nodes[x].op != "Exit")).keys()
+
+
 def _ends(graph: MetaGraph, network: Sequence[Any]) -> list[str]:
     readers = _readers(graph, {node.name: graph.inputs(node) for node in network})
-    looped = reached(graph.loop_of, lambda name: (x for x in readers[name] if graph.nodes[x].op != "Exit"))
+    looped = _looped(graph, readers)
     return [tensor(node.name) for node in network if not readers[node.name] and node.name not in looped]
 
 
