@@ -29,7 +29,7 @@ def assembled(graph: MetaGraph, trainable: set[str], outputs: Sequence[str]) -> 
     if not (names := dict.fromkeys(map(c.plain, outputs))):
         raise UnsupportedError("no result of its layers leaves the graph.")
     results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names]
-    given = {*c.weights, *(value.name for value in (*c.feeds.values(), *c.counts))}
+    given = {*c.weights, *(feed.name for feed in c.feeds.values()), *(value.name for value in c.counts)}
     whole = onnx.GraphProto(node=c.nodes, output=results)
     live = live_nodes(whole, given)
     used = names_used(live, whole)

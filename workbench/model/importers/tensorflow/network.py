@@ -58,10 +58,12 @@ def network_outputs(graph: MetaGraph, targets: Sequence[str]) -> list[str]:
     return outputs + results(_further_networks(graph, weights, outputs))
 
 
-def _earliest(graph: MetaGraph, names: Iterable[str]) -> list[str]:
-    met = dict.fromkeys(names)
-    behind = {name: graph.ancestors(graph.operands(graph.maker(name)), graph.values) for name in met}
-    return [name for name in met if not any(graph.maker(other).name in behind[name] for other in met if other != name)]
+def _earliest(graph: MetaGraph, names: Sequence[str]) -> list[str]:
+    """Those that follow from none of the others. One in a loop follows from itself, and stays to be refused."""
+    readers = _readers(graph, graph.ancestors(names, graph.values))
+    later = reached((x for name in names for x in readers[graph.maker(name).name]), readers.__getitem__).keys()
+    dropped = later - _looped(graph, readers)
+    return [name for name in dict.fromkeys(names) if graph.maker(name).name not in dropped]
 
 
 def _weights(graph: MetaGraph, layer: str) -> set[str]:
