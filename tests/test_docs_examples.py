@@ -26,7 +26,7 @@ from workbench.model.operators import OPERATORS, arithmetic
 
 ROOT = Path(__file__).parents[1]
 README, GUIDE, ARCHITECTURE = ROOT / "README.md", ROOT / "docs/guide.md", ROOT / "docs/architecture.md"
-PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [README, *sorted(ROOT.glob("docs/**/*.md"))]
 FENCE = re.compile(
     r"^(?: *<!-- (?P<mark>needs|not run|file): (?P<detail>[^\n]+) -->\n+)? *```(?P<language>\w*)\n(?P<body>.*?)^ *```$",
     re.MULTILINE | re.DOTALL,
