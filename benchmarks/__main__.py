@@ -1,4 +1,4 @@
-"""Reproduces the tables of docs/validation.md and docs/performance.md, and the README's headline figures."""
+"""Reproduces the tables of the validation and performance pages, and what the README and the trust page take of them."""
 
 import argparse
 import os
@@ -33,7 +33,9 @@ def main() -> None:
     # Idle threads of these libraries spin, which would count as CPU time.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
-    wanted = set(options.names or modules) | ({"headlines"} if options.write else set())
+    wanted = set(options.names or modules)
+    if options.write:
+        wanted |= {name for name, page in pages.items() if page in _tables.DERIVED}
     names = [name for name in pages if wanted & {name, name.partition(".")[0]}]
     if options.check:
         names = [name for name in names if pages[name] != _tables.PERFORMANCE]

@@ -7,24 +7,17 @@ page between the lines `<!-- module.function -->` and `<!-- end -->`.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
 from pathlib import Path
+
+from docs.generator._markdown import table as table
 
 ROOT = Path(__file__).resolve().parents[1]
 # Only the tables of this page differ from run to run.
-PERFORMANCE = ROOT / "docs/performance.md"
-PAGES = (ROOT / "docs/validation.md", PERFORMANCE, ROOT / "README.md")
-_NUMBER = re.compile(r"$|[-+]?\d(?!.*[a-z] [A-Za-z])")  # or nothing, but no phrase that starts with one
+PERFORMANCE = ROOT / "docs/reference/performance.md"
+# The tables of these pages are made from those of the other two.
+DERIVED = (*ROOT.glob("docs/trust.md"), ROOT / "README.md")
+PAGES = (ROOT / "docs/reference/validation.md", PERFORMANCE, *DERIVED)
 _PLACE = re.compile(r"^<!-- (?P<name>\w+\.\w+) -->\n(?P<text>.*?)^<!-- end -->$", re.MULTILINE | re.DOTALL)
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Columns of numbers are aligned right."""
-    body = [[str(cell) for cell in row] for row in rows]
-    columns = list(zip(header, *body, strict=True))
-    rule = ["--:" if all(_NUMBER.match(cell) for cell in column[1:]) else "---" for column in columns]
-    head, *lines = (re.sub(" +", " ", f"| {' | '.join(row)} |") for row in (header, *body))
-    return "\n".join([head, f"|{'|'.join(['---', *rule[1:]])}|", *lines])
 
 
 def places() -> list[tuple[str, Path]]:

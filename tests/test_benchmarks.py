@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks import _references, _runner, _tables
 
-CHEAP = ("headlines", "silicon", "catamount_agreement", "scalesim_agreement", "systolic_silicon.tpu")
+CHEAP = ("headlines", "trust", "silicon", "catamount_agreement", "scalesim_agreement", "systolic_silicon.tpu")
 NAMES = [name for name, _ in _tables.places()]
 
 
@@ -36,7 +36,7 @@ def test_the_command_finds_and_mends_a_stale_table_and_keeps_one_that_it_cannot_
     for folder in "benchmarks", "docs":
         shutil.copytree(_tables.ROOT / folder, clone / folder)
     shutil.copy(_tables.ROOT / "README.md", clone)
-    page = clone / "docs/validation.md"
+    page = clone / "docs/reference/validation.md"
     current = page.read_text("utf-8")
     page.write_text(current.replace("| `metis` | `tops_per_w` | ", "| `metis` | `tops_per_w` | 1"), "utf-8")
 
