@@ -8,20 +8,19 @@ from benchmarks._tables import cell
 
 
 def figures() -> str:
-    macros = partial(cell, "macro_calibration.errors")
+    macros = partial(cell, "trust.crossbar")
     systolic = partial(cell, "trust.systolic", "`throughput_samples_s`")
     serving = partial(cell, "trust.cluster", "`latency_ms`")
-    estimate = partial(cell, "estimate_error.random_designs", "All")
     design = partial(cell, "compiler_speed.one_design", column="CPU time")
     lines = [
-        f"- A crossbar's energy is off from fabricated ones by a factor of {macros('TOPS/W: All', 'Median')} at the "
-        f"median ({macros('TOPS/W: All', 'Worst')} at worst), and its area by {macros('Area: All', 'Median')} "
-        f"({macros('Area: All', 'Worst')}).",
-        f"- A systolic chip comes out {systolic('Median').split()[-1]} times as fast as published ones "
+        f"- Against fabricated in-memory macros, energy is off by a median {macros('`energy_pj` of', 'Median')} "
+        f"({macros('`energy_pj` of', 'Worst')} at worst), and area by a {macros('`area_mm2`', 'Median')} "
+        f"({macros('`area_mm2`', 'Worst')}).",
+        f"- A systolic chip comes out {systolic('Median').split()[-1]} times as fast as published ones at the median "
         f"({systolic('Worst')} at worst).",
         f"- A language model's time on GPUs is {serving('Median')} off at the median ({serving('Worst')} at worst).",
-        f"- An estimate for ResNet-18 on crossbars [takes](docs/reference/performance.md) {design('An estimate')}. "
-        f"Estimates were at most {estimate('Time, worst')} off the time of the compiled program.",
+        f"- ResNet-18 on a crossbar chip [takes](docs/reference/performance.md#one-design) {design('An estimate')} "
+        f"to estimate, and {design('Compiling')} to compile and simulate.",
     ]
     return "\n".join(lines)
 

@@ -7,10 +7,14 @@ from collections.abc import Sequence
 from functools import partial
 from statistics import median
 
-from benchmarks._tables import cell, rows
-from docs.generator._markdown import table
+from benchmarks._tables import cell, read, table
 
 _HEADER = ("Figure", "Checked against", "Median", "Worst")
+
+
+def rows(name: str) -> list[list[str]]:
+    header, _, *lines = (line[1:-1].split("|") for line in read(name).splitlines() if line.startswith("|"))
+    return [[text.strip() for text in line] for line in (header, *lines)]
 
 
 def _link(words: str, section: str) -> str:
@@ -35,7 +39,7 @@ def crossbar() -> str:
     def macros(figure: str, row: str) -> list[str]:
         count, typical, worst = (cell("macro_calibration.errors", row, name) for name in ("Rows", "Median", "Worst"))
         against = _link(f"{count} operating points of fabricated macros", "fabricated-macros")
-        return [figure, f"{against}, each chip left out", f"factor {typical}", worst]
+        return [figure, f"{against}, each chip left out", f"factor {typical}", f"{_number(worst):.2g}"]
 
     def times(name: str, row: str, figure: str = "Time") -> list[str]:
         return [cell(name, row, f"{figure}, median"), cell(name, row, f"{figure}, worst")]
@@ -63,6 +67,11 @@ def crossbar() -> str:
         ["", "The same, on short random programs", *times("pimsim_agreement.cases", "Random pipelines, remixed")],
         ["`latency_ms` at `estimate`", simulator, *times("estimate_error.random_designs", "All")],
         ["`energy_pj` at `estimate`", "The same", *times("estimate_error.random_designs", "All", "Energy")],
+        [
+            "`latency_ms` of a long program, at `estimate`",
+            "The same designs in throughput mode, without the shortcut that short programs take",
+            *times("estimate_error.clocks_alone", "`physical` | `throughput`"),
+        ],
         [
             "The cheap `snr_db`",
             _link("Our full simulation, on two small CNNs", "accuracy-estimate"),

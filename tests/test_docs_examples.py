@@ -76,24 +76,25 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     run(page, {})
 
 
-def test_the_guide_leads_to_the_fastest_chip_within_its_budget(tmp_path, monkeypatch):
+def test_the_guide_leads_to_the_most_frugal_chip_within_its_budget(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = run(GUIDE, {})
-    budget, first = names["budget"]["area_mm2"], names["first"]
+    budget, first = names["study"].limits["area_mm2"], names["first"]
     assert first.metrics["area_mm2"] > budget
     for column in "energy_pj", "area_mm2":
         assert first.bands.loc[column, "low"] < first.metrics[column] < first.bands.loc[column, "high"]
     assert names["small"].status == "infeasible"
 
     trials = pd.read_csv("results/keywords.csv")
-    within = trials[trials["area_mm2"] <= budget]
-    assert 0 < len(within) < len(trials)
+    within = trials[(trials["area_mm2"] <= budget) & (trials["snr_db"] >= 20)]
+    assert len(trials) == 39 and within["hardware"].nunique() == 3
     saved = wb.evaluate("keywords.onnx", "results/chip.yaml")
-    assert saved.metrics["latency_ms"] == pytest.approx(within["latency_ms"].min())
-    assert list(pd.read_csv("results/comparison.csv")["area_mm2"] <= budget) == [True, True]
-    assert "<h1>Comparison</h1>" in Path("results/report.html").read_text("utf-8")
+    assert saved.metrics["energy_pj"] == pytest.approx(within["energy_pj"].min())
+    assert not names["chip"].caveats()
+    assert "keywords" in Path("results/report.html").read_text("utf-8")
 
-    assert list(wb.load_sweep("results/from-the-shell").front["trial"]) == list(names["study"].front["trial"])
+    from_the_shell = wb.load_sweep("results/from-the-shell").front
+    assert from_the_shell["energy_pj"].min() == pytest.approx(saved.metrics["energy_pj"])
 
 
 @pytest.mark.parametrize("preset", ["edge-rram", "systolic-16", "edge-npu", "dgx-a100"])
