@@ -1,4 +1,4 @@
-"""Reproduces the tables of the validation and performance pages, and what the README and the trust page take of them."""
+"""Reproduces the tables of the validation and performance pages, and the figures that other pages take from them."""
 
 import argparse
 import os

@@ -20,7 +20,7 @@ from workbench.hardware.pricing.figures import modelled_figures
 from workbench.hardware.pricing.lowering import lower
 
 MACROS = pd.read_csv(Path(__file__).with_name("macros.csv"))
-# Where each fit starts, and is drawn back to: round figures from the sources in docs/cost-model.md. Time comes first
+# Where each fit starts, and is drawn back to: round figures from the component models' sources. Time comes first
 # and energy last, since a macro's energy includes what its area leaks in its time.
 STARTS = {
     "multiply_ns": {

@@ -1,4 +1,6 @@
-"""How the cheap `snr_db` ranks random chips beside the full simulation, and what it adds to an estimate's time."""
+"""The [cheap estimate](../accuracy.md#in-a-sweep) of `snr_db` is compared with the full simulation, on chips with
+random crossbars, cells, widths and noise. Neither is compared with a fabricated chip.
+"""
 
 from __future__ import annotations
 
@@ -66,6 +68,7 @@ def _compare(name: str, kind: str) -> pd.DataFrame:
 
 
 def ranking() -> str:
+    """*Spearman* is the correlation of the two rankings of the chips, and is 1 where they are the same."""
     rows = []
     for kind, name in itertools.product(KINDS, MODELS):
         runs = _compare(name, kind)
@@ -76,6 +79,9 @@ def ranking() -> str:
 
 
 def outliers() -> str:
+    """The estimate misses clipping that falls on a few outliers. This is MiniLM on one sentence, with 8-bit operands
+    and 1-bit cells.
+    """
     vocabulary = json.loads(minilm_file("tokenizer.json").read_bytes())["model"]["vocab"]
     tokens = np.array([[vocabulary[word] for word in ("[CLS]", "each", "cell", "holds", "one", "bit", ".", "[SEP]")]])
     data = {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": np.zeros_like(tokens)}
@@ -88,6 +94,9 @@ def outliers() -> str:
 
 
 def speed() -> str:
+    """These are medians over the [random chips](validation.md#accuracy-estimate), once the model's statistics are
+    recorded.
+    """
     rows = []
     for name in MODELS:
         runs = _compare(name, PUBLISHED)

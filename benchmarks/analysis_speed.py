@@ -25,6 +25,10 @@ def _analyze(name: str) -> None:
 
 
 def formulas() -> str:
+    """This is the time to derive the [formulas](../analysis.md#formulas) of a training step.
+
+    `inception_v3` is slow because its unpadded layers leave hundreds of candidates for the peak.
+    """
     rows = [
         [f"`{name}`", ", ".join(f"`{each}`" for each in free), f"{cpu_s(partial(_analyze, name), 3):.2f}"]
         for name, free in FREE.items()

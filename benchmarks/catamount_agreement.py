@@ -1,4 +1,6 @@
-"""Counts of a training step beside Catamount's, and where they differ."""
+"""Our counts of a training step stand beside those of Catamount (commit 4591f79), a tool that counts them on
+TensorFlow's graphs.
+"""
 
 from __future__ import annotations
 
@@ -66,6 +68,12 @@ def _file(name: str) -> Path:
 
 
 def totals() -> str:
+    """The sizes are those of its own tests. Its totals are in brackets, or for parameters how many more it has.
+
+    Catamount's extra parameters are variables that are not learnt: step counters, learning rates, and for speech an
+    average loss and the input's statistics. Its peak depends on an order that changes from run to run, so it is only a
+    rough check.
+    """
     rows = []
     for name, sizes in SIZES.items():
         theirs, ours = _theirs(name), _ours(name)
@@ -86,6 +94,7 @@ def _reconciled(name: str) -> pd.DataFrame:
 
 
 def resnets() -> str:
+    """For the ResNets, TensorFlow's graph does three things that training does not need."""
     small, large = map(_reconciled, RESNETS)
     rows = (
         [title, *(f"{small.loc[title, x] / 1e9:.3f} / {large.loc[title, x] / 1e9:.3f}" for x in small)]
@@ -95,6 +104,13 @@ def resnets() -> str:
 
 
 def sequence_models() -> str:
+    """For the sequence models, the FLOPs differ like this.
+
+    Its `word2vec` spells out a sigmoid loss and clips gradients, where we count one cross-entropy over the same logits.
+    Its loops add to a weight gradient at every step, where we take that gradient in one product, and we compute no
+    gradient for the audio. Bytes and footprint are not comparable for the recurrent models: its loops write a full
+    weight gradient, and each gate's intermediate results, at every step, while an ONNX `LSTM` is one kernel.
+    """
     rows = []
     for name in (name for name in SIZES if name not in RESNETS):
         theirs, ours = _operations(name).flops.groupby("type").sum(), _ours(name)
@@ -106,6 +122,11 @@ def sequence_models() -> str:
 
 
 def sequence_files() -> str:
+    """Its own files of those models load at the sizes stored in them.
+
+    `word2vec` differs in its loss and clipping, and the other two in the sums of weight gradients. We also leave out
+    the noise that `speech_attention` adds to its weights at every step.
+    """
     runs, rows = pd.read_csv(reference("catamount/data/expected.csv")), []
     for name, (dims, binding) in _FILES.items():
         theirs = runs[(runs.graph == name) & runs.bindings.str.contains(binding)].iloc[0]

@@ -1,7 +1,7 @@
-"""Calibrates the cluster presets on one-device training rates, and compares their predictions with every rate.
-
-`python -m benchmarks.cluster_calibration MEASUREMENTS.csv` prints the constants to put in the presets. The file has the
-columns of `COLUMNS`, and its rates are totals over all devices.
+"""The cluster presets' predictions are compared with published training rates: TensorFlow's performance guide of May
+2017 (P100), and NVIDIA's DeepLearningExamples at commit 729963d (V100, A100). BERT is costed as the zoo's `bert_large`
+with Adam, without its task's head. The presets are fitted to the **one-device** rows, by
+`python -m benchmarks.cluster_calibration MEASUREMENTS.csv`.
 """
 
 from __future__ import annotations
@@ -120,6 +120,20 @@ def _row(device: str, record: Mapping[str, str]) -> Row:
 
 
 def calibrated(rows: Iterable[Row], device: str, without: str | None = None) -> dict[str, float]:
+    """The constants are fitted to the one-device rows, which are among the rows scored, and the model was built with
+    every row in view. So **none of these errors is a blind test.** Leaving a network out fits the constants again, but
+    does not undo these choices:
+
+    - The Winograd class, with its 4/9 and its limits of 3×3 and 16 channels, was added after direct convolution gave
+      about half the measured rates of VGG-16 and AlexNet. Their one-device rows then joined the P100 calibration.
+    - That refit nearly halved P100's `memory_efficiency`, which shows how loosely the rows fix any one constant.
+    - Take the other rules and settings as tuned too: the classes of operator, the free reshapes and biases, the copy
+      into a bucket, the choice of link latencies, and the calibration's starting values, pull and ceiling. The small
+      margin over linear scaling depends on such choices.
+
+    For a new model, expect at least the errors with the network left out, and
+    [calibrate](../cluster.md#calibrating-on-your-own-measurement) on a rate of your own if you can.
+    """
     chosen = [row for row in rows if row.device == device and row.network != without]
     return fit([row.run for row in chosen if row.run.chip.device_count == 1], ClusterHardware())
 
@@ -162,6 +176,13 @@ def _published() -> dict[Row, float]:
 
 
 def errors() -> str:
+    """*Network left out* fits the presets again without any row of the network that is predicted, and is the better
+    guide for a new model.
+
+    VGG-16 and AlexNet (P100) stand apart: their measured rates exceed the roofline of direct convolution, and rest on
+    the [Winograd class](../methods/cluster.md#training). No row calibrates fp16 on P100 or fp32 on A100, which keep the
+    default efficiencies.
+    """
     found = _published()
     left_out = {row: x for device in PRESETS for row, x in left_out_errors(list(found), device).items()}
     usual = [row for row in found if row.name not in APART]
@@ -175,6 +196,12 @@ def errors() -> str:
 
 
 def scaling() -> str:
+    """Given a row's one-device rate, `calibrate` predicts its rate on more devices. *Linear scaling* just multiplies
+    that rate by their number.
+
+    No measurement checks energy, pipelines, or splits by channel and position. The tests compare those with steps
+    worked out on paper, and the search with enumeration.
+    """
     rows, lines = list(_published()), []
     for title, chosen in ("Without VGG-16 and AlexNet", [x for x in rows if x.name not in APART]), ("With them", rows):
         pairs = scaling_errors(chosen)
@@ -183,6 +210,7 @@ def scaling() -> str:
 
 
 def predictions() -> str:
+    """Each line is one series of measurements, on more and more devices. Rates are totals over all of them."""
     found, lines = _published(), []
     for series in dict.fromkeys(row.series for row in sorted(found, key=lambda row: list(PRESETS).index(row.device))):
         rows = [row for row in found if row.series == series]
@@ -201,8 +229,9 @@ TABLES = (errors, scaling, predictions)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measurements", type=Path)
+    """Prints the constants to put in the presets. The file's rates are totals over all devices."""
+    parser = argparse.ArgumentParser(description=main.__doc__)
+    parser.add_argument("measurements", type=Path, help=f"a CSV file with the columns {', '.join(COLUMNS)}")
     path = parser.parse_args().measurements
     if not path.is_file():
         parser.error(f"{path} is not a file.")

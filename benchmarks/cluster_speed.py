@@ -18,6 +18,9 @@ def _timed(name: str, batch: int, chip: wb.Hardware, strategy: str) -> tuple[flo
 
 
 def strategies() -> str:
+    """These are predicted rates on `dgx1-p100` with 4 × 4 or 128 × 8 devices, for data parallelism and for the
+    [strategy search](../cluster.md#strategies). Times include building the model and its training graph.
+    """
     chip = wb.load_hardware("dgx1-p100", node_count=4, devices_per_node=4)
     _timed("lenet", 16, chip, "data")  # imports
     rows = []
@@ -45,6 +48,9 @@ print(time.process_time() - start_s)
 
 
 def generation() -> str:
+    """A decoder is loaded, and one request of 8,192 + 1,024 tokens is estimated, in a new process that has done its
+    imports.
+    """
     rows = []
     for model, preset, fields in (
         ("llama_3_1_70b", "dgx-h100", {"tensor_parallel": 8}),

@@ -1,4 +1,6 @@
-"""How good the compiled programs are."""
+"""Our programs are simulated on the preset `pimcomp`, where each passes `verify`. PIMCOMP's figures are recorded ones:
+those of its best programs (commit 2ed10c8) in pimsim-nn.
+"""
 
 from __future__ import annotations
 
@@ -43,10 +45,17 @@ def _programs(name: str, model: wb.Model) -> str:
 
 
 def resnet18() -> str:
+    """ResNet-18 is compiled with each of our three mappings.
+
+    Our energy is higher than PIMCOMP's figure because we count every crossbar. PIMCOMP maps as if a cell held a whole
+    weight, where this chip needs four, and is charged for only part of the crossbars that fire. Its throughput programs
+    also leave out pooling and residual additions.
+    """
     return _programs("resnet18", wb.load_model("resnet18"))
 
 
 def cifar_cnn() -> str:
+    """`cifar_cnn` is a small CNN that both compilers take."""
     return _programs("cifar_cnn", _models()["cifar_cnn"])
 
 
@@ -66,11 +75,15 @@ def _in_both_simulators(name: str, model: wb.Model) -> list[str]:
 
 
 def in_pimsim() -> str:
+    """Our `latency` programs are also exported, and run by pimsim-nn itself."""
     rows = [_in_both_simulators(name, model) for name, model in _models().items()]
     return table(["Model", "Latency in pimsim-nn, ms", "Our simulator's latency", "Our simulator's energy"], rows)
 
 
 def more_hardware() -> str:
+    """Small steps are harder, since they gain less than the search's noise. This is the most that any variant of
+    `pimcomp` is slower than a smaller one, by the estimate.
+    """
     models = _models()
 
     @functools.cache

@@ -1,6 +1,4 @@
-"""An estimate, and compiling plus simulating, for ResNet-18 on `pimcomp`; estimates beside the last release's;
-and what Numba's first compile adds.
-"""
+"""Estimating, compiling and simulating for a crossbar chip, beside PIMCOMP and the last release."""
 
 from __future__ import annotations
 
@@ -30,6 +28,13 @@ _CASES: dict[str, tuple] = {
 
 
 def one_design() -> str:
+    """This is ResNet-18 on variants of `pimcomp` that were not evaluated before, at the median. Memory is that of the
+    whole process. PIMCOMP (commit 2ed10c8, genetic mapping) and pimsim-nn (f7446df) were timed once, on a busy two-core
+    x86-64 machine, and writing and reading their JSON program is included.
+
+    Small networks, crowded chips and chips of many cores can take several times as long: see the worst move in the
+    [explorer](#explorer).
+    """
     command_cost(_COMMAND)  # Compiling in this process would count towards its peak memory.
     model, chip = wb.load_model("resnet18"), wb.load_hardware("pimcomp")
     wb.evaluate(wb.load_model("lenet"), chip, fidelity="simulate")
@@ -54,6 +59,10 @@ def one_design() -> str:
 
 
 def beside_release() -> str:
+    """ResNet-18 is the median of a sweep from 133 to 143 cores. A transformer is its first estimate, on `isaac` with
+    1,024 cores and 256 KiB of local memory, and for `bert_large` 256 crossbars a core. The row with 2,048 cores changes
+    nothing else of the preset. Memory is that of the whole process.
+    """
     rows = []
     with released_source() as release:
         sources = (ROOT, release)
@@ -69,6 +78,7 @@ def beside_release() -> str:
 
 
 def first_run() -> str:
+    """Numba compiles its kernels on first use, once for each installation. These times include the imports."""
     with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, NUMBA_CACHE_DIR=empty):
         rows = [[title, f"{command_cost(_COMMAND)[0]:.1f}"] for title in ("The first run", "Later runs")]
     return table([f"`workbench {' '.join(_COMMAND[len(WORKBENCH) :])}`", "CPU s"], rows)

@@ -1,4 +1,9 @@
-"""How close the estimate is to the simulator, on seeded random models and chips."""
+"""The estimate is compared with the simulator on seeded random models: CNNs with and without depthwise layers, MLPs,
+LSTMs, GRUs and transformers, with up to a few million weights, in batches of 1 to 4. Each runs on a variant of a
+crossbar preset, with 1 to 256 cores, a `rob_size` from 1 to hundreds, and other vector widths, memories, ports, weight
+sets, gating and reloading. Time is the latency or, in throughput mode, the worse of the latency and the steady
+interval.
+"""
 
 from __future__ import annotations
 
@@ -69,6 +74,9 @@ _COLUMNS = ("Time, median", "Time, worst", "Energy, median", "Energy, worst")
 
 
 def random_designs() -> str:
+    """The estimate of a short program [is the simulator's own figure](../methods/compiler.md#the-estimate), so its
+    error is 0. The others are timed by the schedule's *clocks*, a quicker model of the simulator.
+    """
     groups = {
         (f"`{rules}`", f"`{mode}`"): [each for each in _measured() if (each.rules, each.mode) == (rules, mode)]
         for rules, mode in itertools.product(DESIGN_COUNTS, backend.PROGRAM_MODES)
@@ -81,6 +89,10 @@ def random_designs() -> str:
 
 
 def clocks_alone() -> str:
+    """The clocks also choose among mappings. This is their error on all of the same designs, short ones included.
+
+    The last two rows are what to expect under those rules of a program that is too long for the estimate to simulate.
+    """
     kinds = {
         "`physical`": ("physical", False),
         "`pimsim-nn`, `rob_size` 1": ("pimsim-nn", False),

@@ -1,4 +1,6 @@
-"""Doubles the first field that `result.explain()` names, on seeded random designs of every kind."""
+"""On seeded random models and designs, we double the first `field` that
+[`result.explain()`](../results.md#what-takes-the-time) names, and evaluate again from the start.
+"""
 
 import itertools
 import warnings
@@ -74,6 +76,13 @@ def outcomes(kind, mode, first_seed=0, **drawing):
 
 
 def promise():
+    """The change has *helped* if the latency, or in throughput mode the interval, is at least 3% shorter. The last
+    column counts the designs whose `bottleneck` names the resource with the largest total share.
+
+    On systolic chips and clusters a field is tried before it is named, so those rows only check that the trial is
+    faithful. On a crossbar chip it is a prediction from the critical path, and the mapper may choose differently on the
+    changed chip.
+    """
     crossbars = itertools.product(("physical", "pimsim-nn"), ("latency", "throughput"))
     rows = []
     arrays = itertools.product(("npu", "systolic"), ("latency", "training"))

@@ -1,4 +1,4 @@
-"""How long the explorer takes to start, and a slider move to show new numbers, in real JupyterLab and Chromium."""
+"""The explorer is timed in real JupyterLab and Chromium."""
 
 import compileall
 import os
@@ -39,6 +39,11 @@ _MOVES = [
 
 
 def first_figure() -> str:
+    """This is the wall time from `workbench lab`, which is what `make lab` runs once `.venv` is built, to the first
+    figure. The first start begins with an empty Numba cache. Two background processes compile the kernels while
+    JupyterLab starts, and the explorer shows their progress. The last column is what a first estimate of ResNet-18
+    takes more than a later one.
+    """
     rows = []
     with tempfile.TemporaryDirectory() as scratch, released_source() as release:
         compileall.compile_dir(release / "workbench", quiet=1)
@@ -66,6 +71,11 @@ def _chromium() -> str:
 
 
 def slider() -> str:
+    """Sliders are moved for ResNet-18 on `isaac`, from 64 to 512 cores, and each move reaches a new chip. The first row
+    is wall time.
+
+    The slowest moves are to chips that the model barely fits, and to the largest.
+    """
     times_ms, chips = [], []
     with tempfile.TemporaryDirectory() as home, opened(Path(home), _chromium()) as lab:
         lab.find(".barlayer .point").first.wait_for()

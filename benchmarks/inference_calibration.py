@@ -1,6 +1,9 @@
-"""Calibrates the constants of inference on GPUs, and compares the predictions with every measured row.
+"""[Generation on GPUs](../methods/cluster.md#inference) is compared with published times of static batches, on A100,
+H100, H200 and L40S. They come from NVIDIA/TensorRT-LLM (5955b8a), argonne-lcf/LLM-Inference-Bench (4211f5d),
+NVIDIA/FasterTransformer (df4a753) and pytorch-labs/gpt-fast (32971d3). An error is predicted / measured time − 1, of
+the whole request; gpt-fast gives only the time of a step. Every row fits in its devices' memory.
 
-The times' constants are fitted to the TensorRT-LLM rows alone, and the power's to the rows that have a power.
+Six constants, the same for all models and devices, are fitted to the TensorRT-LLM rows.
 `python -m benchmarks.inference_calibration` prints them, to become the defaults in `workbench/hardware/cluster.py`.
 """
 
@@ -172,7 +175,13 @@ _SUMMARY = "Count", "Mean error", "Median", "Mean, signed", "Worst", "Its model,
 
 
 def errors() -> str:
-    """Of the presets as they are, through `evaluate`."""
+    """These are the errors of `evaluate` on the presets as they ship. The times of the other frameworks took no part in
+    the fit.
+
+    FasterTransformer is slower than we predict. gpt-fast is faster, most on many devices, where our fixed cost of a
+    kernel is most of a step. Its rows are the only ones in `int8` and `int4`. No row has a pipeline, a model other than
+    a decoder, `fp32` or `tf32`, so those are unchecked.
+    """
     lines = []
     for source, title in SOURCES.items():
         for is_first in False, True:
@@ -183,6 +192,13 @@ def errors() -> str:
 
 
 def left_out() -> str:
+    """Here the constants are fitted again without the rows that they predict. A *series* is one source's rows for a
+    model, a device, a precision and a number of devices.
+
+    The form of the model was chosen from about twenty candidate terms while looking at these rows, so even the figures
+    with rows left out are not a blind test. That holds for adding a kernel's arithmetic to its memory time, for fp8's
+    own efficiency, and most of all for the rule on which attention uses the matrix units.
+    """
     rows = [row for row in _published() if row.is_fitted]
     runs = Runs(rows)
     groups = {title: [row.series.split("_")[at] for row in rows] for title, at in (("model", 1), ("device", 2))}
@@ -193,6 +209,9 @@ def left_out() -> str:
 
 
 def power() -> str:
+    """Power is one GPU's mean in the vLLM rows that have it, all on A100 or H100 in `fp16`. `memory_power_fraction` is
+    fitted to them.
+    """
     rows = [row for row in _published() if pd.notna(row.power_w)]
     found = np.array([row.result()["power_mw"] / 1e3 / row.power_w - 1 for row in rows])
     lines = ["Nothing", *_summary(rows, found)], ["Each series", *_summary(rows, power_fit(rows)[1])]

@@ -1,6 +1,17 @@
-"""The calibrated macro models beside fabricated chips, each predicted by a fit that left it out.
+"""A *macro* is one crossbar with its converters or adder trees. The constants of our macro models, for energy, area and
+time, are fitted to fabricated macros. No other part of a crossbar chip is calibrated on silicon.
 
-Run by itself, this prints the values for `workbench/hardware/components/calibrated.py` and draws the page's plot.
+`benchmarks/macros.csv` has a row for each operating point of 42 chips. It derives from the database of Naresh R.
+Shanbhag, Saion K. Roy and Han-Mo Ou (UIUC-IMC-Benchmarking, MIT licence; "Comprehending In-memory Computing Trends via
+Proper Benchmarking", CICC 2022).
+
+To measure the error, we leave out one chip, fit the constants to the others, and predict that chip with `chip.macro()`.
+We do so for each chip in turn.
+
+![Modelled against measured TOPS/W, area and time, for each chip when left out of the fit](../images/macros.png)
+
+After a change to a macro model, `python -m benchmarks.macro_calibration` draws this plot, and prints the values for
+`workbench/hardware/components/calibrated.py`, which lists the constants.
 """
 
 import numpy as np
@@ -33,6 +44,19 @@ def spread(modelled: pd.DataFrame, quantity: str, component: str | None = None) 
 
 
 def errors() -> str:
+    """A *factor* is the larger of the two figures over the smaller, and the *bias* is the median of ours over the
+    chip's.
+
+    - A row is built from `analog-cim` or `digital-cim`. A cell holds a whole weight. An analog macro takes a whole
+      input at once, and has an ADC for each column.
+    - The fit minimises the logarithm of the error, counts each chip once, gives outliers less weight, and draws each
+      constant towards a published value. The forms of the models were chosen with all rows in view, so expect a little
+      more error on other chips.
+    - Equal designs differ by a factor of two from paper to paper, often because of sparse data. The worst row is of a
+      chip whose 5-bit mode takes 31 times the time and energy of its 1-bit mode, which no ADC model of ours does.
+    - Few rows are digital, and our TOPS/W for them is on the high side.
+    - Without `compute`, the same rows are built with ISAAC's and PUMA's components. Their energy is then far too high.
+    """
     is_digital, rows = MACROS["compute"] == "digital", []
     groups = {"All": held_out(), "Analog": held_out()[~is_digital], "Digital": held_out()[is_digital]}
     for quantity, title in _TITLES.items():
@@ -52,6 +76,9 @@ def _spreads() -> dict[str, tuple[float, float]]:
 
 
 def spreads() -> str:
+    """The fit also gives a *spread*: the factor within which two rows of three lie. For a component, each row counts by
+    that component's share of it. These spreads make the [bands](../cost-model.md#known-error) around a result.
+    """
     names = {"macro": "A whole macro", "uncalibrated": "A macro without `compute`"}
     return table(
         ["Part", "Energy", "Area"], [[names.get(name, f"`{name}`"), *pair] for name, pair in _spreads().items()]

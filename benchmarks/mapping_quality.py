@@ -1,4 +1,7 @@
-"""Whether rankings can be trusted, on seeded random designs: more hardware, each mapping's aim, and batches."""
+"""A crossbar chip's mapping comes from a search, so more hardware can come out slower. To see how often, we draw seeded
+random CNNs, MLPs, recurrent networks and transformers of small and middle size, and variants of every crossbar preset
+under physical rules.
+"""
 
 from collections.abc import Iterator
 from itertools import count, islice
@@ -59,6 +62,9 @@ def batch_ratios(first_seed: int = 30_000) -> Iterator[float]:
 
 
 def promises() -> str:
+    """*More hardware* has two or four times the cores, crossbars, converters, `rob_size` or one bandwidth. Each figure
+    is a ratio, and one above 1 is a wrong ranking.
+    """
     rows = []
     for title, ratios in {
         "More hardware, over less": islice(more_hardware_ratios(), PAIR_COUNT),

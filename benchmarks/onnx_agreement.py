@@ -1,4 +1,6 @@
-"""Compiled programs against ONNX's node tests, and against onnxruntime on whole networks."""
+"""Compiled programs are run in the functional simulator, and their outputs are compared with ONNX's and
+onnxruntime's.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +19,12 @@ from workbench.validation import validate
 
 
 def node_tests() -> str:
+    """ONNX's own *node tests* each hold one operator, its inputs and its expected outputs. We take the float32 tests of
+    every supported operator, bind their weight and shape inputs as constants, and compile them for `isaac` with 16
+    cores.
+
+    Those that are `unsupported` are mostly scatters, empty outputs and training modes.
+    """
     chip = wb.load_hardware("isaac", core_count=16)
     outcomes = run_cases(lambda model, x: functional.run(wb.compile(model, chip), chip.costs(), [x])[0])
     counts = [len(outcomes[outcome]) for outcome in ("passed", "unsupported", "wrong")]
@@ -36,6 +44,10 @@ def _table(rows: list[list[str]]) -> str:
 
 
 def exported_models() -> str:
+    """Whole networks run on `isaac` in latency and in throughput mode, and [pass](../programs.md#what-passes) by
+    `max_error`. The exported ones are small ResNets, a MobileNet, a U-Net, a ViT, a GPT, a Llama, an LSTM, and plain
+    CNNs and MLPs.
+    """
     files = sorted([*reference("models").glob("*.onnx"), *reference("pimcomp/models").rglob("*.onnx")])
     narrow = {kind: [path for path in files if kind in path.name] for kind in ("fp16", "int8")}
     wide = [path for path in files if not any(kind in path.name for kind in narrow)]
@@ -46,6 +58,11 @@ def exported_models() -> str:
 
 
 def minilm() -> str:
+    """MiniLM is the pretrained sentence encoder `Xenova/all-MiniLM-L6-v2`, here on 32 tokens.
+
+    Training has no table here. The tests hold gradients, optimizers and their exports to PyTorch's results and to
+    finite differences.
+    """
     files = {"float32": minilm_file("onnx/model.onnx"), "dynamic int8": minilm_file("onnx/model_quantized.onnx")}
     chip = wb.load_hardware("isaac")
     return _table([_row(f"MiniLM, {kind}", [path], chip, {"sequence_length": 32}) for kind, path in files.items()])

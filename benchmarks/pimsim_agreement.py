@@ -1,4 +1,7 @@
-"""Our simulator under pimsim-nn's rules, against that simulator's results."""
+"""The same programs run in pimsim-nn and in our simulator, under
+[`rules: pimsim-nn`](../methods/simulator.md#two-sets-of-rules). Differences are relative, and without their sign. Time
+is the latency or, in throughput mode, the simulated time over the count of outputs.
+"""
 
 from __future__ import annotations
 
@@ -92,6 +95,12 @@ def _summary(groups: Mapping[str, Sequence[Errors]]) -> str:
 
 
 def cases() -> str:
+    """A *directed* program tests one rule. The random pipelines have 4 to 16 cores. *Remixed* runs each of them under
+    every other's configuration too, at a `rob_size` of 1, 4 and 16.
+
+    pimsim-nn repeats a stalled scalar instruction every cycle, and we run it once. Other differences start where
+    requests reach a memory at the same instant and are served in another order, which weighs most on short programs.
+    """
     folder = reference("pimsim-nn/cases")
     found = case_errors(folder)
     stalled = found.pop("scalar_replay_rob4")
@@ -106,6 +115,7 @@ def cases() -> str:
 
 
 def pimcomp_programs() -> str:
+    """These are whole networks, as the PIMCOMP compiler wrote them."""
     folder = reference("pimcomp")
     return _summary({f"PIMCOMP's, {mode} mode": pimcomp_errors(folder, mode) for mode in ("latency", "throughput")})
 

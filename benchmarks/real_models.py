@@ -1,6 +1,6 @@
-"""Pretrained models as their users export them: their MACs beside an independent count, and a run on a crossbar chip.
+"""Pretrained models are exported as their users would export them, counted, and verified on a crossbar chip.
 
-The exports take 3 GB. They are kept in the folder $EXPORTS, if that is set.
+The exports take about 3 GB. To keep them between runs, name a folder in the environment variable `EXPORTS`.
 """
 
 import json
@@ -125,6 +125,12 @@ def row(title: str, size: str, exporter: str, model: wb.Model, macs: int, matrix
 
 
 def exports() -> str:
+    """The chip is `isaac` with 1,024 cores. The other count of MACs is that of PyTorch's `FlopCounterMode`, or for
+    MiniLM arithmetic on its configuration. A *step* makes one more token after the decoder's eight.
+
+    DETR's difference is the part of its first decoder layer that no input reaches, which we compute once, when loading.
+    Without a matrix unit, Whisper's encoder exceeds the [limit](limits.md) on instructions.
+    """
     rows = []
     for kind, name in {"float32": "model", "int8": "model_quantized"}.items():
         model = wb.load_model(minilm_file(f"onnx/{name}.onnx"), dims={"sequence_length": TOKENS})

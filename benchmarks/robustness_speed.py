@@ -1,4 +1,4 @@
-"""How long `robustness` takes on a stored sweep, with a usual front and with every design on it."""
+"""How long `robustness` takes."""
 
 import tempfile
 import time
@@ -15,6 +15,7 @@ AIMS = {
 
 
 def seconds():
+    """`robustness` prices a stored sweep again under 500 draws, here with a usual front and with every design on it."""
     rows = []
     for name, objectives in AIMS.items():
         with tempfile.TemporaryDirectory() as out:

@@ -1,4 +1,6 @@
-"""The array's cycles for single layers beside SCALE-Sim's, in each dataflow."""
+"""The array's cycles are compared with those of SCALE-Sim 3.0.0, for 24 random convolutions on one array of 8 to 64
+rows and columns, with ample memory and bandwidth.
+"""
 
 import csv
 import statistics
@@ -105,6 +107,13 @@ def their_cycles(dataflow: str) -> list[int]:
 
 
 def cycles() -> str:
+    """A layer is *thin* if its output channels fill at most half of the columns. The error is for the other layers,
+    with `overlap_passes: false`.
+
+    That error is one cycle, as SCALE-Sim counts from 0. The last two columns show what our
+    [two other conventions](../methods/systolic.md#physical-rules) gain: a thin layer's positions are computed side by
+    side, and passes overlap.
+    """
     rows = []
     for dataflow in DATAFLOWS:
         pairs = list(zip(cases(), their_cycles(dataflow), strict=True))

@@ -1,4 +1,7 @@
-"""Jobs at their usual size and at ten times that, and input past the limits."""
+"""Each job runs at a usual size and at ten times that, in a process of its own. The layers are 3×3 convolutions of a
+residual network, read from an ONNX file, and train at batch 32. The instructions are those of `cifar10_cnn` on `isaac`
+at batch 10 and 100. The trials are of `lenet` on `systolic-64`.
+"""
 
 from __future__ import annotations
 
@@ -150,6 +153,13 @@ def measure(job: Job, size: int) -> None:
 
 
 def growth() -> str:
+    """*Calls* is the growth in Python's function calls, which the processor's caches and other load do not blur, but
+    which leaves out the work inside kernels. Time is the median of three runs. Memory is what the first adds to the
+    process at its peak, once every module is loaded.
+
+    Two tables grow faster than this, and are small at the [limit](limits.md) on cores: a crossbar chip's network has an
+    entry for each pair of cores, and a result one for each pair of core and layer.
+    """
     rows = []
     for index, job in enumerate(JOBS):
         runs = []
@@ -202,6 +212,10 @@ def _oversized(folder: Path) -> Iterator[tuple[str, list[str | Path]]]:
 
 
 def refusals() -> str:
+    """Input past a [limit](limits.md) is given to a command whose address space is capped at 4 GiB. The time is wall
+    time, with the command's start.
+    """
+
     def cap() -> None:
         resource.setrlimit(resource.RLIMIT_AS, (CAP_BYTES, CAP_BYTES))
 

@@ -1,4 +1,6 @@
-"""How much of the true front a sweep finds with 3% of the evaluations."""
+"""We evaluate every design of four spaces to find their true fronts, and then search each with 3% of the
+evaluations.
+"""
 
 import math
 import os
@@ -100,6 +102,13 @@ def front_logs(case, known, **options):
 
 
 def fronts():
+    """A front's *hypervolume* is the volume that it beats, here on the logarithms of latency, energy and area, up to a
+    point 10% past the true front's worst values. Each figure is a share of the true front's: the median of 10 seeds,
+    with the least in brackets.
+
+    The settings of `bayes` were chosen on the first two spaces, with other seeds. The last two had no part in that. In
+    the second, many designs do not fit, and few keep the limits.
+    """
     rows = []
     for name, given in CASES.items():
         case, size = given | {"models": wb.load_model(given["models"])}, math.prod(map(len, given["space"].values()))

@@ -15,6 +15,14 @@ _METIS_W = {"resnet50": 7.07}  # of the whole chip, at 2,502 samples a second: I
 
 
 def presets() -> str:
+    """The presets `isaac` and `puma` sum our [component models](../cost-model.md), and stand beside their papers
+    (Shafiee et al., ISCA 2016; Ankit et al., arXiv 1901.10351). Many of the models' constants come from these two
+    papers, so this checks the sums and is no independent test.
+
+    Our `isaac` adds a vector unit, a front end and the DRAM's power. Our rates are lower, partly because its ADC needs
+    a little longer than the paper's cycle to convert a crossbar's columns, and a product also pays for filling the
+    pipeline.
+    """
     rows: list[list[object]] = []
     for name in ("isaac", "puma"):
         chip = load_hardware(name)
@@ -33,6 +41,9 @@ def presets() -> str:
 
 
 def fabricated() -> str:
+    """Two presets describe fabricated chips, with no figure stated or tuned. Their files name the sources. Metis is not
+    among the chips of the fit, but the single-core predecessor of HERMES is.
+    """
     rows = []
     for name, published in _FABRICATED.items():
         chip = load_hardware(name)
@@ -45,6 +56,13 @@ def fabricated() -> str:
 
 
 def metis_networks() -> str:
+    """Whole networks run on `metis` in throughput mode at batch 4. The published rates are Axelera's, for its PCIe card
+    with SDK 1.6 (axelera-ai-hub/voyager-sdk, b37429f). The published power is that of the whole chip at 2,502 samples a
+    second (ISSCC 2024).
+
+    Our power is far lower: the preset runs more slowly, and has neither the chip's second level of memory nor its clock
+    tree. Its energy for a sample is closer to the chip's, but still too low.
+    """
     rows = []
     for name, published in _METIS_SAMPLES_S.items():
         ours = wb.evaluate(wb.load_model(name, batch=4), "metis", mode="throughput").to_dict()

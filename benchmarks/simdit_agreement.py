@@ -1,4 +1,7 @@
-"""Our systolic back end beside SimDIT: counts on its recorded runs, our exports run in it, and time."""
+"""We repeat recorded runs of SimDIT (VeriGOOD-ML commit 977a36e): ResNet-18 and ResNet-50, in inference and training,
+on eight designs. Its training specs were rebuilt, and reproduce its published results. The tests also hold our closed
+forms equal to a tile-by-tile replay, and the tile search to trying every candidate.
+"""
 
 from __future__ import annotations
 
@@ -97,6 +100,13 @@ def _layers(model: wb.Model, chip: Any, **options: str) -> pd.DataFrame:
 
 
 def counts() -> str:
+    """All rows but the last use the tiles that SimDIT chose.
+
+    Our DRAM traffic is lower because partial sums stay on the chip when there is one tile of positions. Our SRAM
+    traffic is lower because SimDIT counts an edge tile as a whole one: along output channels in the input buffer,
+    output positions in the weight buffer, and input channels and taps in the output buffer. That weighs most in
+    inference on arrays of 16 rows.
+    """
     ratios = []
     for run in runs():
         ours = with_its_tiles(run).sum()
@@ -124,6 +134,7 @@ def share_outside_the_array() -> float:
 
 
 def published() -> str:
+    """SimDIT's paper (arXiv 2306.16767) gives the share of a training step that is spent outside the array."""
     row = ["Cycles outside the array", f"{share_outside_the_array():.1%}", f"{PUBLISHED_SHARE:.1%}"]
     return table(["ResNet-50 training at batch 32 on a 64 × 64 array", "Ours", "Published"], [row])
 
@@ -163,6 +174,7 @@ def _folded_resnet18() -> wb.Model:
 
 
 def exports() -> str:
+    """Training steps with SGD are exported by us, and run by SimDIT itself."""
     own = [run for run in runs() if run.spec == "resnet18_training"]
     designs = [(run.hardware, int(run.batch)) for run in own]
     cycles = _exported_cycles(wb.load_model("resnet18"), designs)
@@ -174,6 +186,7 @@ def exports() -> str:
 
 
 def speed() -> str:
+    """This is ResNet-50 in training at batch 32 under SimDIT's rules, with the tile search."""
     sizes = iter(range(2**18 + 64, 2**19, 64))
 
     def new_design_s(model: wb.Model, chip: wb.Hardware) -> float:

@@ -1,4 +1,4 @@
-"""The timing simulator on two large programs, beside pimsim-nn."""
+"""The timing simulator and pimsim-nn run the same files."""
 
 from __future__ import annotations
 
@@ -41,12 +41,14 @@ def _compare(name: str, path: Path, config: Path, inputs: str) -> str:
 
 
 def pimcomp_program() -> str:
+    """PIMCOMP's program is one gzip file of JSON, and reading that takes most of our command's time."""
     path = reference("pimcomp/programs/resnet18_pimcomp144_element_GA.json.gz")
     config = reference("pimcomp/configs/pimcomp144_latency.json")
     return _compare("PIMCOMP's ResNet-18", path, config, digest([path.read_bytes(), config.read_bytes()]))
 
 
 def own_program() -> str:
+    """Our program is a folder of `.pim` files."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         command_cost([*WORKBENCH, "compile", "resnet18", "--hw", "pimcomp", "--out", folder])

@@ -1,4 +1,4 @@
-"""Kill a sweep's driver at 20 random moments, and compare the finished table with an unbroken run's."""
+"""A sweep that is killed must lose nothing."""
 
 import random
 import subprocess
@@ -32,6 +32,9 @@ def rows(results, *without):
 
 
 def kills():
+    """We send `kill -9` to `workbench sweep` at random moments, and run the same command again each time. The finished
+    table is compared with that of an unbroken run.
+    """
     rng = random.Random(0)
     with tempfile.TemporaryDirectory() as scratch:
         out, journal, kept = Path(scratch, "killed"), Path(scratch, "killed", "journal.log"), []

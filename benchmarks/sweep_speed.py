@@ -1,4 +1,4 @@
-"""The driver's own cost per trial, and what a second worker gains. The second needs two idle cores."""
+"""What a sweep's driver costs for each trial, and what a second worker gains."""
 
 import tempfile
 import time
@@ -40,11 +40,17 @@ def driver_row(sampler, trials):
 
 
 def driver():
+    """The *driver* is the process that chooses a sweep's trials and stores them in its folder. This is its own CPU
+    time, with trials that cost nothing.
+    """
     header = "Sampler", "Trials", "A trial of the first 500, ms", "Of the last 500, ms", "`load_sweep`, s"
     return table(header, [driver_row(sampler, trials) for sampler, trials in DRIVER_TRIALS.items()])
 
 
 def workers():
+    """These are simulated trials of ResNet-18 with `nsga2`, in wall time that includes the start of the workers. The
+    gain needs two idle cores.
+    """
     model, rates = wb.load_model("resnet18"), []
     wb.evaluate(model, "isaac", fidelity="simulate")  # Numba's cache
     for jobs in 1, 2:

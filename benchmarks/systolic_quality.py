@@ -55,6 +55,9 @@ def batch_ratios(first_seed: int = 20_000) -> Iterator[float]:
 
 
 def promises() -> str:
+    """Rankings are checked on seeded random models and chips, in inference and training. Each figure is a ratio of
+    times or energies, and one above 1 is a wrong ranking.
+    """
     rows = []
     for title, ratios in {
         "More memory, bandwidth or cores, over less": islice(more_hardware_ratios(), PAIR_COUNT),
@@ -67,6 +70,7 @@ def promises() -> str:
 
 
 def speed() -> str:
+    """This is an estimate of ResNet-50 in inference, at the median of a sweep over the array's rows."""
     chips = [{"array_rows": rows} for rows in range(57, 72)]
     rows = []
     with released_source() as release:

@@ -1,4 +1,11 @@
-"""Systolic presets beside the chips that they describe. Run as a script, it prints the calibrated overheads."""
+"""The [systolic presets](../systolic.md) with physical rules stand beside published figures. NVDLA's are its vendor's
+estimates at 1 GHz (nvdla/doc, commit 31f5740). Eyeriss's are measured, on the convolutions alone, at batch 4 for
+AlexNet and 3 for VGG-16 (Chen et al., JSSC 2017).
+
+Two constants are **calibrated on these rows**: the area along an array's edges, and the clock tree's energy. They do
+not move the rates. `python -m benchmarks.systolic_silicon` prints them, for
+`workbench/hardware/pricing/systolic_physical.py`.
+"""
 
 import functools
 import math
@@ -107,6 +114,14 @@ def mean_factor(values: Sequence[float]) -> float:
 
 
 def chips() -> str:
+    """*Ours ÷* is our figure over the published one to its left. In brackets is that factor when the fit has seen no
+    row of the design, which is the better guide for a new chip.
+
+    Our rates are mostly high. NVIDIA's estimate sends more through DRAM than our tiles do, which weighs most at 1 GB/s.
+    On VGG-16, Eyeriss reached a third of its peak, and we do not model its row-stationary mapping. Our power is too
+    high for NVDLA and too low for Eyeriss, whose elements have scratchpads that we lack. The form of the model, and the
+    description of both presets, were chosen with these rows in view.
+    """
     unseen = {name: fit([x for x in PUBLISHED if x.design != name]) for name in {row.design for row in PUBLISHED}}
     rows = []
     for row in PUBLISHED:
@@ -120,6 +135,7 @@ def chips() -> str:
 
 
 def tpu() -> str:
+    """The first TPU ran no public network, so its figures are only bounds. It is no part of the calibration."""
     chip, model = wb.load_hardware("tpu-v1"), wb.load_model("resnet50", batch=32)
     ours = wb.evaluate(model, chip, mode="throughput").to_dict()
     roofline = chip.roofline().peak_flops_s / (2 * model.macs / model.batch)

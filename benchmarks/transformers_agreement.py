@@ -1,4 +1,8 @@
-"""Decoders that run through our graph with its cache, beside Hugging Face's `transformers`."""
+"""A decoder makes tokens in our interpreter, always taking the likeliest, and Hugging Face's `transformers` does the
+same in float32 from the same files. Ours runs on the operations that the back ends cost: a prefill of the prompt, and
+then steps that read the cache. The error is the largest among 16 logits of the first and the last token, as a share of
+the largest logit.
+"""
 
 import json
 import tempfile
@@ -126,6 +130,9 @@ def _verified(step: wb.Model, chip: Any) -> str:
 
 
 def families() -> str:
+    """Each tiny decoder has two blocks, seeded weights and a batch of two. The names and shapes in its checkpoint are
+    those that `transformers` gives.
+    """
     rows, chip = [], wb.load_hardware("isaac")
     for case in CASES:
         with tempfile.TemporaryDirectory() as name:
@@ -137,6 +144,9 @@ def families() -> str:
 
 
 def smollm2() -> str:
+    """A pretrained model is asked "Why is the sky blue?". Its step is also compiled whole, with its real weights, for
+    `isaac` with 1,024 cores, and the program's outputs are compared with onnxruntime's.
+    """
     folder = hub_folder(SMOLLM2, "*.json", "model.safetensors")
     decoder = wb.load_model(folder)
     theirs = _asked(SMOLLM2, decoder._design.weights.digest, "chat", folder, QUESTION, 16)

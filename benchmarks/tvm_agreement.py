@@ -1,4 +1,6 @@
-"""Our ONNX exports, for inference and for training, compiled by TVM and compared with onnxruntime."""
+"""TVM compiles our ONNX [exports](../training.md#export) for a CPU. The error is the largest in any output, as a share
+of onnxruntime's largest value. Where TVM refuses a file, the cell has its message.
+"""
 
 import tempfile
 from collections.abc import Callable
@@ -99,6 +101,7 @@ def compared(
 
 
 def exports() -> str:
+    """Small networks are exported in two formats for inference, and as a training step with each optimizer."""
     rows = []
     for title, build in NETWORKS.items():
         model = build(wb.Builder("net", seed=0)).with_batch(2)
@@ -112,6 +115,9 @@ def exports() -> str:
 
 
 def imported() -> str:
+    """For an imported model, `onnx` keeps the model's own operators, and `onnx-basic` spells them out in plain ones.
+    Give TVM a recurrent or quantised model as `onnx-basic`, and any other on which it fails.
+    """
     rows = []
     for title, (name, dims) in FILES.items():
         model = wb.load_model(reference(f"models/{name}.onnx"), dims=dims)

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from benchmarks import _references, _runner, _tables
+from benchmarks import _pages, _references, _runner, _tables
 
 CHEAP = ("headlines", "trust", "silicon", "catamount_agreement", "scalesim_agreement", "systolic_silicon.tpu")
 NAMES = [name for name, _ in _tables.places()]
@@ -50,6 +50,24 @@ def test_the_command_finds_and_mends_a_stale_table_and_keeps_one_that_it_cannot_
     assert written.returncode == 0 and "1 were not reproduced" in written.stdout and "HEAPLab" in written.stdout
     assert page.read_text("utf-8") == current
     assert run("silicone").returncode == 2
+
+
+def test_a_new_table_gets_an_empty_place_within_its_docstring_and_keeps_what_is_written_there(tmp_path, monkeypatch):
+    (tmp_path / "benchmarks").mkdir()
+    (tmp_path / "benchmarks/new.py").write_text(
+        '"""Method."""\nimport absent_peer\ndef rows():\n "Above.\\n\\nBelow."\ndef bare(): ...\nTABLES = [rows, bare]'
+    )
+    (page := tmp_path / "page.md").touch()
+    monkeypatch.setattr(_tables, "ROOT", tmp_path)
+    monkeypatch.setattr(_tables, "PAGES", [page])
+    layout = {"## New": "new new.rows"}
+    page.write_text(_pages.sections(layout))
+    assert _tables.read("new.rows") == ""
+    _tables.write("new.rows", "| 1 |")
+    expected = "## New\n\nMethod.\n\nAbove.\n\n<!-- new.rows -->\n| 1 |\n\n<!-- end -->\n\nBelow."
+    assert page.read_text() == _pages.sections(layout) == expected
+    with pytest.raises(ValueError, match="new.bare needs a docstring"):
+        _pages.sections({"## New": "new.bare"})
 
 
 def test_a_peers_record_answers_only_for_the_same_inputs(tmp_path, monkeypatch):
