@@ -1,4 +1,4 @@
-# Our own design, and no published chip. Every choice is ours, and every figure comes from the component models.
+# Every choice is ours, and every figure comes from the component models.
 format_version: 2
 kind: crossbar
 name: analog-cim

@@ -1,4 +1,5 @@
-# docs/cluster.md gives the source of each figure.
+# Rates, memory and a device's links are at second hand: NVIDIA's ratings as review and vendor pages quote them.
+# We opened no NVIDIA datasheet.
 format_version: 1
 kind: cluster
 name: dgx-a100
@@ -13,9 +14,9 @@ tf32_tflops: 156
 fp16_tflops: 312
 local_memory_bytes: 85899345920
 memory_gb_s: 2039
-device_power_w: 400
+device_power_w: 400  # the part's usual rating, with no opened source
 device_link_gb_s: 300
-network_gb_s: 200
+network_gb_s: 200  # 25 GB/s a device, as in Calculon's description of an A100 cluster
 
 # Calibrated on published one-device rates, by benchmarks/cluster_calibration.py.
 launch_us: 67.1

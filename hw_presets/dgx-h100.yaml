@@ -1,4 +1,5 @@
-# docs/cluster.md gives the source of each figure.
+# Rates, memory, links and power are at second hand: the tables of datasheet figures in stas00/ml-engineering.
+# We opened no NVIDIA datasheet.
 format_version: 1
 kind: cluster
 name: dgx-h100
@@ -16,7 +17,7 @@ local_memory_bytes: 85899345920
 memory_gb_s: 3350
 device_power_w: 700
 device_link_gb_s: 450
-network_gb_s: 400
+network_gb_s: 400  # a port of 400 Gbit/s a device, with no opened source. No measurement crosses it
 
 # For training, these are dgx-a100's. No training rate of this device has checked them.
 launch_us: 67.1

@@ -1,5 +1,5 @@
 # Shafiee et al., "ISAAC", ISCA 2016, Table I. A core here is a tile there: 12 units of 8 crossbars.
-# No figure is stated: area and power are the sums of the component models in docs/cost-model.md.
+# No figure is stated: area and power are the sums of the component models.
 format_version: 1
 kind: crossbar
 name: isaac

@@ -1,4 +1,5 @@
-# docs/cluster.md gives the source of each figure.
+# Rates, memory, links and power are at second hand: the tables of datasheet figures in stas00/ml-engineering,
+# and a vendor's page for the bandwidths. We opened no NVIDIA datasheet.
 format_version: 1
 kind: cluster
 name: l40s
@@ -15,8 +16,8 @@ fp8_tflops: 733
 local_memory_bytes: 51539607552
 memory_gb_s: 864
 device_power_w: 350
-device_link_gb_s: 32
-network_gb_s: 25
+device_link_gb_s: 32  # PCIe, as if to a switch
+network_gb_s: 25  # a port of 200 Gbit/s, with no opened source. No measurement crosses it
 
 # For training, these are dgx-a100's. No training rate of this device has checked them.
 launch_us: 67.1

@@ -17,7 +17,9 @@ clock_period_ns: 1
 activation_bits: 8
 weight_bits: 8
 partial_sum_bits: 32
-division_cycles: 4              # our assumptions, as for a crossbar chip's vector unit
+
+# Our assumptions, as for a crossbar chip's vector unit.
+division_cycles: 4
 function_cycles: 4
 
 shared_memory_bytes: 524288

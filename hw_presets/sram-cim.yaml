@@ -1,4 +1,4 @@
-# Our own design, and no published chip. Every choice is ours, and every figure comes from the component models.
+# Every choice is ours, and every figure comes from the component models.
 format_version: 1
 kind: crossbar
 name: sram-cim

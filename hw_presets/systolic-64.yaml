@@ -1,4 +1,4 @@
-# Our own design, and no published chip. Every figure comes from the component models.
+# Every figure comes from the component models.
 format_version: 1
 kind: systolic
 name: systolic-64

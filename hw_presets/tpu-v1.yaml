@@ -15,11 +15,14 @@ clock_period_ns: 1.429          # 700 MHz
 activation_bits: 8
 weight_bits: 8
 partial_sum_bits: 32
-division_cycles: 4              # our assumptions, as for a crossbar chip's vector unit
+
+# Our assumptions, as for a crossbar chip's vector unit.
+division_cycles: 4
 function_cycles: 4
 
 # Here weights also stay in this memory where they fit. The chip always fetched them, so at a small batch we are too fast.
 shared_memory_bytes: 29360128   # 24 MiB for activations and 4 MiB of accumulators
+
 global_memory_type: ddr3
-global_memory_gb_s: 34          # Here it also carries the inputs, which the chip takes over PCIe.
+global_memory_gb_s: 34          # here it also carries the inputs, which the chip takes over PCIe
 link_model: memory

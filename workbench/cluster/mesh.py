@@ -2,6 +2,7 @@
 
 Devices 0 to 3 are all joined, 4 to 7 likewise, and each is joined to its opposite, four further on. A smaller node has
 the first devices of the eight. Loads are in bytes over a link's bandwidth, where all of a device's links make 1.
+PCIe is not used.
 """
 
 import functools

@@ -1,4 +1,15 @@
-"""The description of a cluster: equal nodes of equal devices, their links, and how a model is run on them."""
+"""The description of a cluster: equal nodes of equal devices, their links, and how a model is run on them.
+
+Every preset takes these from the fields' defaults:
+
+- The links' efficiencies are those of Calculon's description of an A100 cluster. They are a model's values.
+- The latency inside a node is that of FlexFlow's example machine, and the one between nodes is that machine's path of
+  PCIe, network card and PCIe. Calculon has 10 and 20 µs.
+- Idle power, the bucket and the efficiencies before calibration are our assumptions. Every energy and power of training
+  rests on the first, and on `device_power_w`, and no measurement checks them.
+- The constants for inference are one calibration for all devices, on decoders under TensorRT-LLM. Other models borrow
+  them.
+"""
 
 from typing import Any, Literal
 

@@ -20,7 +20,16 @@ def _along_survey(bits: int, column: int) -> float:
 
 
 def adc(model: str, bits: int, technology: Technology, rows: int) -> Component:
-    """One converter and one conversion."""
+    """One converter of b bits, and one conversion. The published models differ by several times.
+
+    - `macro` takes 1.3 fJ × 2^(b/2) × √rows, which matches Jia's converter, plus ZigZag's 0.7 aJ × 4^b. Its area is
+      `adc_um2` × 2^(b/2), and its time `adc_bit_ns` × b.
+    - `isaac` is ISAAC's at 8 bits. 6.6% of its energy and 45.5% of its area double with each bit, as fitted to
+      Accelergy's rows for 4 to 10 bits. The rest goes as b, and so does its time, as in PUMA.
+    - `zigzag` is ZigZag's at 28 nm and 0.9 V. It takes (100 fF × b + 0.001 fF × 4^b) × V², 2^b × 10^(1.206 - 0.0369 b)
+      µm², and b × (0.640 + 0.00653 × rows) ns.
+    - `survey` is Accelergy's fit to Murmann's survey at 1.28 GS/s, with geometric steps between and beyond its points.
+    """
     if model == "macro":
         # It resolves a step that is the smaller the more rows share the swing, until thermal noise takes over.
         constants, size = technology.constants, 2 ** (bits / 2)
@@ -42,5 +51,5 @@ def adc(model: str, bits: int, technology: Technology, rows: int) -> Component:
 
 
 def sample_hold(technology: Technology) -> Component:
-    """One column's."""
+    """One column's, as ISAAC's. Its time is assumed."""
     return technology.scaled(1.0, 0.01 * 100 / 1024, 40 / 1024)

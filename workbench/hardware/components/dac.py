@@ -4,7 +4,12 @@ from workbench.hardware.components.technology import SWITCHING, Component, Techn
 
 
 def dac(model: str, bits: int, technology: Technology, hold_ns: float) -> Component:
-    """One row's converter, at full scale. ISAAC's holds a voltage for `hold_ns`, and a macro's times a pulse."""
+    """One row's converter of v bits, at full scale.
+
+    - `macro` times a pulse. It takes `dac_bit_pj` × (v - 1), `dac_bit_um2` × v, and `pulse_step_ns` × (2^v - 1).
+    - `isaac` holds a voltage for the cell's read time, at 3.5 µW × 2^(v-1). Its area doubles with each bit too (ISAAC,
+      MNSIM, PUMA).
+    """
     if model == "macro":
         # One bit needs only the word line's driver, whose energy counts with the cells that it drives.
         constants = technology.constants

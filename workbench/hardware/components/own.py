@@ -1,4 +1,17 @@
-"""A user's own cell, converter or memory: figures at one size or a table of them, and the model that it resembles."""
+"""A user's own cell, converter or memory: figures at one size or a table of them, and the model that it resembles.
+
+- A size, `technology_nm` or `supply_v` that is left out is that of the chip in the same file. A memory needs `bytes`,
+  unless that file chooses it for just one of the two memories.
+- A figure that is left out is that of the `like` model. At another size, node or supply, each figure changes as that
+  model's does.
+- Leakage that is left out keeps its ratio to a stated area or, failing that, to a converter's power at work. The same
+  holds for a chip's stated figures, such as `adc_pj`.
+- A memory is written as it is read, unless it says otherwise. Global memory takes its time from `global_memory_gb_s`.
+- Between the rows of a table, figures go in geometric steps. Beyond them they follow the model, with a warning.
+- A cell's time grows with the rows as the model's does. With an analog `compute`, a cell that is not `like: sram`
+  spends its `pj` for each input bit of a pass.
+- Choosing such a component drops the figures that the chip stated for the old part.
+"""
 
 from __future__ import annotations
 

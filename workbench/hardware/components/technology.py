@@ -13,7 +13,6 @@ from workbench.core.errors import does_not_fit
 from workbench.hardware.components.calibrated import CONSTANTS, Constants
 
 NODE_RANGE_NM, SUPPLY_RANGE_V = (3, 180), (0.3, 2.5)
-# Relative to 32 nm at 0.8 V: Stillmaker and Baas (2017) from 7 to 130 nm, and foundries' figures below.
 _NODES_NM = (3, 5, 7, 10, 14, 16, 20, 32, 45, 65, 90, 130, 180)
 _AREA_SCALES = (0.057, 0.091, 0.13, 0.22, 0.38, 0.41, 0.46, 1, 2.2, 3.3, 6.1, 14, 27)
 _ENERGY_SCALES = (0.067, 0.098, 0.14, 0.18, 0.21, 0.26, 0.34, 1, 1.52, 1.88, 2.88, 4.65, 6.4)
@@ -71,6 +70,11 @@ class Technology:
 
     @functools.cached_property
     def area(self) -> float:
+        """Area and energy follow Stillmaker and Baas (2017) from 7 to 130 nm, interpolated on logarithmic axes.
+
+        At 5 and 3 nm they follow TSMC, and at 180 nm we continue the trend. Energy also goes as the square of the
+        supply.
+        """
         return _scale(self.node_nm, _AREA_SCALES)
 
     @functools.cached_property
@@ -79,18 +83,30 @@ class Technology:
 
     @functools.cached_property
     def delay(self) -> float:
+        """We assume that delay goes as the square root of the node, and as V / (V - 0.35)^1.5 in the supply."""
         by_supply = _gate_delay(self.supply_v) / _gate_delay(0.8)
         return math.sqrt(self.node_nm / 32) * by_supply * _THRESHOLDS[self.threshold][1]
 
     @functools.cached_property
     def leakage(self) -> float:
-        """A volt of supply lowers the threshold by 100 mV, and 90 mV less lets ten times the current pass."""
+        """Every CMOS part leaks by the area that it would take at 32 nm.
+
+        The level is the geometric mean of CACTI's high-performance and low-standby SRAM from 22 to 45 nm, and matches
+        the middle one of ASAP7's three libraries, which give the thresholds' factors. The nodes' factors are NeuroSim's
+        off-currents up to 65 nm, and assumed above. We assume that a volt of supply lowers the threshold by 100 mV, and
+        that 90 mV less lets ten times the current pass: a factor of V / 0.8 × 10^((V - 0.8) / 0.9).
+        """
         by_supply = self.supply_v / 0.8 * 10 ** ((self.supply_v - 0.8) * 0.1 / 0.09)
         return _scale(self.node_nm, _LEAKAGE_SCALES) * by_supply * _THRESHOLDS[self.threshold][0]
 
     @property
     def shortest_period_ns(self) -> float:
-        """Rounded up to a picosecond, so that the limit in a message can be typed in."""
+        """A cycle lasts at least 16 gate delays, which we assume from the fastest processors.
+
+        A gate that drives four others takes what it does in the Nangate and ASAP7 libraries, scaled to 32 nm. Under
+        `rules: pimsim-nn` there is no limit.
+        """
+        # Rounded up to a picosecond, so that the limit in a message can be typed in.
         return math.ceil(1000 * _FO4_PER_CYCLE * _FO4_NS * self.delay - 1e-6) / 1000
 
     def check_clock(self, period_ns: float) -> None:

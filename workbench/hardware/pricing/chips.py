@@ -1,4 +1,8 @@
-"""Several equal crossbar chips in a chain, as one table of costs."""
+"""Several equal crossbar chips in a chain, as one table of costs.
+
+The time that the busiest link needs for its bytes is added to a run. The chips' global memories count as one, of their
+whole size and with the port of one. A chain needs physical rules.
+"""
 
 from dataclasses import replace
 
@@ -10,10 +14,7 @@ from workbench.hardware.design import CrossbarDesign
 
 
 def chained(one: Costs, design: CrossbarDesign, way_ns: float, used_chips: int) -> Costs:
-    """A mesh with the cores of `used_chips`, and the area and leakage of all. `way_ns` is from a core to a link.
-
-    The chips' global memories count as one, of their whole size and with the port of one.
-    """
+    """A mesh with the cores of `used_chips`, and the area and leakage of all. `way_ns` is from a core to a link."""
     count, cores, network = design.chip_count, one.core_count, one.network
     if count == 1:
         return one

@@ -58,6 +58,11 @@ def figures_in_force(chip: CrossbarDesign) -> Figures:
 
 
 def _vector_unit(design: CrossbarDesign, technology: Technology) -> Figures:
+    """`vector_width` lanes, whose adders and registers are as wide as a partial sum.
+
+    A step costs the mean of an addition and a product. We assume that a quarter of a lane's multiplier serves functions
+    and grows as their steps get fewer, and that all of it shrinks as a step gets longer.
+    """
     lanes, bits = design.vector_width, max(design.partial_sum_bits, design.activation_bits)
     held = register(bits, technology)
     # A function is four products, so fewer steps need more multipliers; and a slower step lets one be used again.
@@ -73,14 +78,17 @@ def _vector_unit(design: CrossbarDesign, technology: Technology) -> Figures:
 
 
 def _matrix_unit(design: CrossbarDesign, technology: Technology) -> Figures:
-    """One element, as in a systolic array."""
+    """Each of `matrix_unit_macs` is an element as in a systolic array.
+
+    With `power_gating`, the unit wakes only for layers that use it. No measurement checks it.
+    """
     bits, sum_bits = design.activation_bits, max(design.partial_sum_bits, design.activation_bits)
     one = multiply_add(bits, bits, sum_bits, technology)
     return {"matrix_unit_pj": one.pj, "matrix_unit_static_mw": one.static_mw, "matrix_unit_area_um2": one.area_um2}
 
 
 def _control(design: CrossbarDesign, technology: Technology) -> Figures:
-    """The reorder buffer holds 8 bytes of addresses an entry."""
+    """An instruction memory, a decoder and a reorder buffer, which is SRAM of an assumed 8 bytes an entry."""
     fetch, decode, held = instruction_memory(technology), decoder(technology), register(32, technology)
     reorder = memory("sram", 8 * design.rob_size, technology)
     return {
@@ -109,6 +117,7 @@ def _memory(name: str, byte: Component, beat_bytes: int, read_ns: float, write_n
 
 
 def _local_memory(design: CrossbarDesign, technology: Technology) -> Figures:
+    """A memory with a bus to the core's crossbars. A beat takes at least a clock period."""
     beat_bytes, period_ns = design.local_memory_port_bytes, design.clock_period_ns
     array = design._priced("local_memory_type", design.local_memory_bytes, memory, technology)
     both = array.then(bus(beat_bytes, design.crossbar_count, technology))
@@ -116,6 +125,7 @@ def _local_memory(design: CrossbarDesign, technology: Technology) -> Figures:
 
 
 def _global_memory(design: CrossbarDesign, technology: Technology) -> Figures:
+    """DRAM behind its interface, or a memory on the chip with a bus as wide as the bytes that it carries in a ns."""
     beat_bytes, gb_s = design.global_memory_port_bytes, design.global_memory_gb_s
     if design.global_memory_type in DRAMS:
         byte_pj = 8 * DRAMS[design.global_memory_type].bit_pj
@@ -123,7 +133,7 @@ def _global_memory(design: CrossbarDesign, technology: Technology) -> Figures:
         links = interface(design.link_model, design.global_memory_type, gb_s, technology)
     else:
         array = design._priced("global_memory_type", design.global_memory_bytes, memory, technology)
-        # Bandwidth on the chip is paid for in wires: a bus as wide as the bytes that it carries in a ns.
+        # Bandwidth on the chip is paid for in wires.
         array, links = array.then(bus(gb_s, design.core_count, technology)), Component()
     return _memory("global_memory", array, beat_bytes, beat_bytes / gb_s, beat_bytes / gb_s) | {
         "link_ns": links.ns,
@@ -134,9 +144,12 @@ def _global_memory(design: CrossbarDesign, technology: Technology) -> Figures:
 
 
 def _network(design: CrossbarDesign, technology: Technology) -> Figures:
-    """A flit passes one router more than it makes hops, and takes two cycles in each."""
+    """A flit passes one router more than it makes hops, and takes an assumed two cycles in each.
+
+    We assume that the way to global memory is the mean distance from the middle of the mesh, for every core.
+    """
     one, router_ns = router(design.flit_bytes, technology), 2 * design.clock_period_ns
-    routers_to_memory = 1 + (design.mesh_rows + design.mesh_columns) / 4  # the mean, from the middle of the mesh
+    routers_to_memory = 1 + (design.mesh_rows + design.mesh_columns) / 4
     return {
         "flit_ns": design.clock_period_ns,
         "network_fixed_ns": router_ns,

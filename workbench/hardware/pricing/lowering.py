@@ -132,10 +132,13 @@ def _matrix(design: CrossbarDesign, figures: Figures) -> MatrixCosts:
 
 
 def _gating(design: CrossbarDesign) -> Gating:
+    """A crossbar core is awake, with its router and the crossbars that hold weights, while any of its units works.
+
+    eDRAM that holds data is still refreshed.
+    """
     idle = dict.fromkeys(COMPONENTS, GATED_LOGIC)
     unused = dict(idle)
     for name, chooser in {"crossbar": "cell", "local_memory": "local_memory", "global_memory": "global_memory"}.items():
-        # eDRAM that holds data must be refreshed.
         if retained := {"sram": RETAINED_SRAM, "edram": 1.0}.get(design._like(f"{chooser}_type")):
             idle[name], unused[name] = retained, UNPOWERED_SRAM
     return Gating(idle, unused)

@@ -1,4 +1,10 @@
-"""The component models applied to one crossbar and its periphery, which together are a macro."""
+"""The component models applied to one crossbar and its periphery, which together are a macro.
+
+A read is charged for every cell in the driven rows, at the mean stored level. The energy of cells, DACs and adder trees
+goes with `input_activity`, which the fit takes to have been 0.25 in the measured macros. Each of the `weight_sets` has
+its own cells, and all share the multipliers, converters and trees. Converters beyond the rows or columns take area and
+draw no power.
+"""
 
 import math
 from functools import partial
@@ -53,7 +59,11 @@ _Macro = tuple[Component, dict[str, Component]]
 
 
 def _published(design: CrossbarDesign, one_cell: Component, technology: Technology) -> _Macro:
-    """As ISAAC's and PUMA's papers have it."""
+    """Without `compute`, a macro is as ISAAC's and PUMA's papers have it.
+
+    ISAAC publishes one power for each part. Following PUMA, nine tenths of that of converters and registers is charged
+    for their use. Adders and output registers grow with `partial_sum_bits`.
+    """
     rows, columns, sum_bits = design.crossbar_rows, design.crossbar_columns, design.partial_sum_bits
     driven_rows, adc_count = min(design.dac_count, rows), min(design.adc_count, columns)
     outputs = max(1, columns // -(-design.weight_bits // design.cell_bits))
@@ -79,7 +89,10 @@ def _analog(design: CrossbarDesign, one_cell: Component, technology: Technology)
 
 
 def _digital(design: CrossbarDesign, one_cell: Component, technology: Technology) -> _Macro:
-    """In a pass, which takes a clock cycle, each column's tree sums a product for every driven row and input bit."""
+    """In a pass, which takes a clock cycle, each column's tree sums a product for every driven row and input bit.
+
+    A pass takes `dac_bits` of the input. The ADC's fields, and figures stated for converters, have no effect.
+    """
     columns, products = design.crossbar_columns, design.used_dac_count * _pass_bits(design)
     gates = bit_multiplier("digital", technology).times(products * columns * design.cell_bits)
     cycle_ns = max(design.clock_period_ns, technology.shortest_period_ns, one_cell.ns)

@@ -44,6 +44,13 @@ def off_chip_costs(chip: SystolicHardware, gb_s: float) -> tuple[Component, floa
 
 
 def systolic_costs(chip: SystolicHardware) -> SystolicCosts:
+    """An element of the array is a multiplier, an adder and registers for an input and a sum.
+
+    Padding clocks only the registers. Each buffer has a bank for every row, column or element that it feeds, of at
+    least 1 KiB. The array and the SIMD unit pay a bank's energy for an access, and a port pays the whole buffer's.
+    These are our assumptions, and no chip checks them. The interface to DRAM is as wide as the usable width of the four
+    ports. With `power_gating`, the array, the SIMD unit and the buffers sleep apart.
+    """
     technology = chip._technology()
     rows, columns, sum_bits = chip.array_rows, chip.array_columns, chip.partial_sum_bits
     add, held = adder(sum_bits, technology), register(sum_bits, technology)

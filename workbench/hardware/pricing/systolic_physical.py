@@ -1,4 +1,19 @@
-"""The component models applied to a systolic chip under physical rules."""
+"""The component models applied to a systolic chip under physical rules.
+
+- `array`: multiply-add elements. `overlap_passes` adds a register to each, and `dataflow: best` a multiplexer to each
+  register. Idle elements do not switch.
+- `vector`: a lane for each column, as in a crossbar chip's vector unit.
+- `engines`: feeders, accumulators and pooling, for each bit of an operand along the array's two edges.
+- `control`: a front end for each core, and an assumed area for the chip's host interface and sequencer.
+- `dma`: a front end, and with `overlap_transfers` registers for the bytes that are under way.
+- `clock_tree`: an energy for each cycle of each mm² of logic.
+- `shared_memory`: SRAM, and a bus that feeds every array. Unfinished sums pay only for the bank beside their column.
+- `network`: a router for each of several cores, wide enough for its array. Operands pay for the mean way across the
+  mesh.
+- `global_memory` and `off_chip_link`: the DRAM and its interface.
+
+With `power_gating`, a core sleeps while it waits and is not clocked, and of the SRAM only the tiles' room is awake.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -7,7 +7,10 @@ from workbench.hardware.components.technology import Component, Technology
 
 
 def multiply_add(bits: int, held_bits: int, sum_bits: int, technology: Technology) -> Component:
-    """One element of an array: a multiplier and an adder, with an operand that moves, one that stays, and a sum."""
+    """One element of an array: a multiplier and an adder, with an operand that moves, one that stays, and a sum.
+
+    A use pays for all but the register of the operand that stays.
+    """
     working = multiplier(bits, held_bits, technology).then(adder(sum_bits, technology))
     working = working.then(register(bits + sum_bits, technology))
     return working.then(register(held_bits, technology)._replace(pj=0.0))  # which seldom switches
