@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
     from workbench.analysis.formulas import Formulas
 
+# Limit: Points in a grid of `analyze`. Refused: Take fewer sizes, or use the formulas.
 MAX_GRID_POINTS = 100_000
 
 

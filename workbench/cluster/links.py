@@ -16,6 +16,7 @@ from workbench.cluster.splits import Needs, Reach, Shape
 from workbench.core.errors import UnsupportedError
 from workbench.hardware.cluster import ClusterHardware
 
+# Limit: Messages between two layers. Unsupported: Split the two more alike.
 MAX_MESSAGES = 2**23
 
 

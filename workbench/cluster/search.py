@@ -12,6 +12,7 @@ from workbench.cluster.placement import Placement, by_sample, carried_over, comp
 from workbench.cluster.step import Simulator, TimedStep
 from workbench.core.errors import InputError, UnsupportedError, does_not_fit
 
+# Limit: Devices in a strategy search. Refused: Use fewer, or the strategy `data`.
 MAX_SEARCH_DEVICES = 4096
 MAX_MODEL_DEGREE = 64  # parts by channel and position together
 # The budget counts work and not seconds, so that a seed gives the same strategy on every machine.

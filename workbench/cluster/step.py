@@ -26,6 +26,7 @@ from workbench.cluster.tasks import Task
 from workbench.core.errors import UnsupportedError
 from workbench.hardware.cluster import ClusterHardware
 
+# Limit: Tasks in a training step. Unsupported: Use fewer `accumulation_steps` or `pipeline_stages`.
 MAX_TASKS = 2_000_000
 
 

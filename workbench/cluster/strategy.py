@@ -23,6 +23,7 @@ from workbench.storage.documents import read_bytes
 from workbench.storage.files import save_as
 from workbench.storage.keys import whole_number
 
+# Limit: A strategy file. Refused: Write 0 device ids where they would be 0, 1, 2 and so on.
 MAX_FILE_BYTES = 64 * 2**20
 
 

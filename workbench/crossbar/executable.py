@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
     from workbench.hardware import CrossbarHardware
 
-MAX_INSTRUCTIONS = 100_000_000  # 2 GB in memory
+# Limit: Instructions of a program that is read, which then takes 2 GB of memory.
+# Refused: Compile a smaller batch, or the network in parts.
+MAX_INSTRUCTIONS = 100_000_000
 
 # An array group: the crossbars that one `mvmul` fires. Its number is its position among its core's groups.
 GROUP = np.dtype(

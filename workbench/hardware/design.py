@@ -14,7 +14,9 @@ from workbench.hardware.components.dram import DRAMS
 from workbench.hardware.components.technology import Component, Technology
 from workbench.hardware.shared_knobs import link_model, power_gating, supply_v, technology_nm, transistor_threshold
 
+# Limit: Cores of a chip. Refused: Model a part of the chip.
 MAX_CORE_COUNT = 4096
+# Limit: Chips of a chain. Refused: Use larger chips.
 MAX_CHIP_COUNT = 16384
 MAX_SIDE = 16384
 _SIDES = (32, 64, 128, 256, 512, 1024)

@@ -11,8 +11,12 @@ from workbench.core.errors import UnsupportedError
 from workbench.ir.sizes import NoFormulaError, sample, varies
 from workbench.ir.types import FLOAT32, Element, Role, Tensor
 
-MAX_COMPUTED_ELEMENTS = 2**28  # For a constant that is much larger than the stored ones that it comes from.
-MAX_KNOWN_ELEMENTS = 2**24  # For shapes, indices and positions, which rules read while the model loads.
+# Limit: Elements in a constant that the model computes from much smaller ones.
+# Unsupported: Use a smaller batch or input.
+MAX_COMPUTED_ELEMENTS = 2**28
+# Limit: Elements in a shape or a table of indices or positions, which is read while the model loads.
+# Unsupported: Use a smaller batch or input.
+MAX_KNOWN_ELEMENTS = 2**24
 
 _CACHED_ELEMENTS = 4096  # Shapes and scalars are read again and again; weights must not stay in memory.
 _GROWTH = 4  # What rearranging a weight may add to it, as for a transposed convolution.

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 
 from workbench.core.errors import UnsupportedError
 
+# Limit: A dimension, or the batch. Refused: Use a smaller one.
 MAX_DIMENSION = 2**31
 
 Dim: TypeAlias = Any  # An int or a `Size`. Code that does only arithmetic on it takes either.

@@ -38,6 +38,7 @@ from workbench.model.operators.table import (
 from workbench.model.source import LayerNames, Source, names_read, names_used, unused_name
 from workbench.model.weights import AbsentWeight, StoredWeight, Weight
 
+# Limit: Elements in a tensor. Refused: Use a smaller batch or input.
 MAX_TENSOR_ELEMENTS = 2**40
 _WEIGHT_TYPES = (*FLOAT_TYPES, TensorProto.INT4, TensorProto.UINT4, TensorProto.INT8, TensorProto.UINT8)
 _MAX_EVALUATED_ELEMENTS = 2**20

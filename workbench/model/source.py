@@ -16,8 +16,13 @@ import onnx
 from workbench.core.errors import InputError
 from workbench.model.weights import AbsentWeight, Weight
 
-MAX_FILE_BYTES = 2**31 - 1  # Protobuf's own limit.
-MAX_INLINE_BYTES = int(0.9 * MAX_FILE_BYTES)  # Of weights in one file, which is also how onnxruntime gets a model.
+# Limit: An ONNX or TFLite file, which is protobuf's own limit.
+# Refused: Export ONNX with external weight files, which may be any size.
+MAX_FILE_BYTES = 2**31 - 1
+# Limit: Weights, for `verify` and `snr_db`, since onnxruntime gets a model as one file.
+# Unsupported: Check a version with fewer layers. The other fidelities still work.
+MAX_INLINE_BYTES = int(0.9 * MAX_FILE_BYTES)
+# Limit: Nodes of a model, with those of its functions and subgraphs. Refused: Export a part of the model.
 MAX_NODES = 500_000
 SIZE_KEY = "workbench.size."  # With a dimension's name, the key under which a file's metadata has its default.
 

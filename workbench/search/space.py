@@ -20,7 +20,9 @@ from workbench.core.errors import InputError, WorkbenchWarning
 from workbench.core.options import check_switch
 from workbench.storage.keys import as_number, shown
 
-MAX_CHOICES = 100_000  # of one name; a Range without a step may hold more
+# Limit: Listed values of one name in a space.
+# Refused: Use a larger step, or give only the ends. The space as a whole may be any size.
+MAX_CHOICES = 100_000
 _MOST_EXACT = 2**53  # samplers work in floats
 _PADDED_GROUP = re.compile(r"\d\s*,\s*0\d")
 _GROUPED = re.compile(r"(?<![\d.])\d{1,3}(?:,\d{3})+(?![\d.])")

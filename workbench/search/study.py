@@ -40,7 +40,9 @@ if TYPE_CHECKING:
     from workbench.hardware import Hardware
     from workbench.provenance.record import Provenance
 
-MAX_ROWS = 200_000  # trials times models
+# Limit: Rows of a sweep, which are its trials times its models.
+# Refused: Ask for fewer trials, or split the space over several sweeps.
+MAX_ROWS = 200_000
 
 
 class Study(Findings):

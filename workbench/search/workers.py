@@ -24,6 +24,7 @@ from workbench.search.job import Job, Outcome
 from workbench.search.space import Point
 from workbench.storage.keys import shown
 
+# Limit: Local workers, `jobs`. Refused: Use a Dask scheduler.
 MAX_JOBS = 256
 ATTEMPTS = 3  # a worker may be killed from outside, so only a trial that takes several with it is to blame
 CONNECT_TIMEOUT_S = 30

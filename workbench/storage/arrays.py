@@ -15,7 +15,8 @@ from workbench.storage.documents import enough_memory
 from workbench.storage.files import saving, user_path
 from workbench.storage.keys import without_duplicates
 
-MAX_BYTES = 2**31  # of one file, decompressed
+# Limit: An `.npz` file of inputs or labelled data. Refused: Keep fewer samples.
+MAX_BYTES = 2**31
 _ADVICE = "Keep fewer samples."
 
 

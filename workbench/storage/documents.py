@@ -16,9 +16,16 @@ from workbench.core.errors import InputError
 from workbench.core.units import size_text
 from workbench.storage.keys import without_duplicates
 
+# Limit: A JSON file other than instructions, which a network file reaches near 2,700 cores.
+# Refused: Describe the mesh by the `network_*` fields, or remove a SimDIT spec's tilings and instructions.
 MAX_JSON_BYTES = 256 * 2**20
+# Limit: A hardware file in YAML. Refused: Describe a large mesh by the `network_*` fields, not by a table.
 MAX_YAML_BYTES = 32 * 2**20
-MAX_VALUES = 20_000_000  # in one document
+# Limit: Values in one such JSON or YAML file.
+# Refused: Leave out a network's table, or a spec's tilings and instructions.
+MAX_VALUES = 20_000_000
+# Limit: Levels of nesting in YAML.
+# Refused: Nest less, as no format needs so many. An alias may stand only for a single value.
 MAX_DEPTH = 64
 _HELD_BYTES = 384 * 2**20  # of a stream whose size is not known yet
 _SURELY_OVER = 1.25  # times the limit, for a size that is only projected

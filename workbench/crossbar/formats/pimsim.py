@@ -24,8 +24,11 @@ from workbench.storage.files import saving
 from workbench.storage.keys import ignored_keys, keyed, shown, warn_ignored, whole_number
 
 CORE_FILE = re.compile(r"core_(0|[1-9][0-9]*)\.(pim|json)")
+# Limit: `core_cnt` of a program. Refused: Number its cores from 0.
 MAX_CORES = 1 << 16
-MAX_JSON_BYTES = 2 << 30  # of one file, decompressed
+# Limit: One JSON file of instructions. Refused: Split the program into a directory with a file for each core.
+MAX_JSON_BYTES = 2 << 30
+# Limit: The JSON files of a program's directory, together. Refused: Write them as `.pim`.
 MAX_DIRECTORY_BYTES = 16 << 30
 _SPLIT = "Split the program into a directory with one file for each core, best as .pim."
 _CONFIG_KEYS = ("core_cnt", "array_group_map")

@@ -17,6 +17,8 @@ Arrays = Mapping[str, np.ndarray]
 
 _TURNS = 64  # between returns to Python, so that Ctrl-C works
 _SPARE_LOCAL_BYTES = 1 << 20
+# Limit: Global memory of a program that is run on numbers.
+# Refused: Use fewer samples, a smaller batch or the `simulate` fidelity.
 _MAX_GLOBAL_BYTES = 2 << 30
 _FAULTS = {
     kernel.LOCAL_RANGE: "addresses {0} to {1} are out of range; the program's local memory has {local} bytes",

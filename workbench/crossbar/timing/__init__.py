@@ -21,7 +21,9 @@ _TIMELINE_BINS = 500
 _SETTLED = 0.002  # relative change of the steady interval
 _SETTLING_INSTRUCTIONS = 8_000_000  # in one run; a larger program still gets four rounds
 _MAX_ROUNDS = 256
+# Limit: Instructions executed within `sim_time`. Refused: Shorten it.
 _MAX_WINDOW_INSTRUCTIONS = 2e10
+# Limit: `sim_time`, in ms. Refused: Shorten it.
 _MAX_WINDOW_MS = 1e9
 
 

@@ -30,6 +30,8 @@ from workbench.hardware.components.cell import DEVICE_FIGURES
 from workbench.hardware.components.technology import NODE_RANGE_NM, SUPPLY_RANGE_V, Component, Technology
 from workbench.storage.keys import as_number, check_keys, keyed, shown, whole_number
 
+# Limit: Components of a hardware file, and rows of one's table.
+# Refused: Keep fewer rows: those between are interpolated.
 MAX_ENTRIES = 100
 Model = Callable[[str, int, Technology], Component]  # from a model's name and a size
 

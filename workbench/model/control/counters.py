@@ -11,6 +11,7 @@ from workbench.ir.interpreter import compute_operation
 from workbench.ir.passes.folding import needed
 from workbench.ir.sizes import Dim, NoFormulaError, minimum, sample, varies
 
+# Limit: Trips of a loop that only a counter ends. Unsupported: Give its `trips` in `dims`.
 MAX_COUNTED_TRIPS = MAX_KNOWN_ELEMENTS
 
 

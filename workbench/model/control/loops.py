@@ -26,6 +26,8 @@ from workbench.model.operators.sequences import Stacked, new_sequence, stack
 from workbench.model.operators.table import FLOAT_TYPES, element_of
 from workbench.model.source import names_read
 
+# Limit: Nodes of a loop that is written out, trip by trip.
+# Unsupported: Use fewer trips. For training, count it with `analyze`.
 MAX_WRITTEN_NODES = 100_000
 
 

@@ -10,8 +10,10 @@ from workbench.model.decoders.architecture import Architecture
 from workbench.model.decoders.rotary import plain_rotary, read_rotary
 from workbench.model.decoders.settings import Settings
 
-MAX_COUNT = 4096  # of blocks, heads, experts, and numbers in a head
-MAX_WIDTH = 2**20  # of a layer or the vocabulary
+# Limit: Blocks, heads or experts of a language model, and a head's width. Refused: Use fewer.
+MAX_COUNT = 4096
+# Limit: Width of a language model's layer or vocabulary. Refused: Use a smaller one.
+MAX_WIDTH = 2**20
 
 _ACTIVATIONS: dict[str, Any] = {
     **dict.fromkeys(("silu", "swish"), "silu"),

@@ -20,6 +20,7 @@ from workbench.model.operators.table import Node
 from workbench.model.training.step import UPDATED
 from workbench.storage.files import save_as
 
+# Limit: Scalar nodes in a TABLA export. Refused: Use a smaller model or batch, or export ONNX.
 MAX_NODES = 250_000
 
 _SOURCE, _SINK = 0, 1

@@ -22,7 +22,9 @@ from workbench.model.weights import AbsentWeight, Weight
 from workbench.storage.documents import read_bytes
 from workbench.storage.keys import as_number, shown, whole_number
 
+# Limit: A SCALE-Sim topology. Refused: Split it.
 MAX_FILE_BYTES = 4 * 2**20
+# Limit: Layers in a SCALE-Sim topology. Refused: Split it.
 MAX_LAYERS = 10_000
 
 _ADVICE = "Split the topology."

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 1  # Of the keys that we add to SimDIT's.
+# Limit: A size in a SimDIT spec. Refused: Split the entry.
 MAX_SIZE = 2**40
 
 _WINDOW = ("N", "C", "KH", "KW", "OH", "OW")

@@ -22,6 +22,7 @@ from workbench.model.training.tape import Tag
 
 UPDATED = "updated/"
 GRADIENT = "gradient/"
+# Limit: Recurrent steps unrolled for training. Unsupported: Use a shorter sequence, or count it with `analyze`.
 MAX_UNROLLED_STEPS = 30_000
 
 

@@ -18,6 +18,7 @@ from workbench.model.zoo.sized import SizedBuilder
 _SEQ = 128
 _WINDOW = 8
 _NEIGHBOURS = (-8, -4, -2, -1, 1, 2, 4, 8)  # Fixed distances stand for the original's random ones.
+# Limit: Decoder steps of a built-in sequence model. Refused: Use a shorter sequence.
 _MAX_DECODER_STEPS = 1000
 
 _Cell = Callable[[str, list[Value], tuple[Value, Value]], tuple[Value, Value]]

@@ -21,7 +21,9 @@ from workbench.core.errors import InputError
 from workbench.core.options import suggestion
 from workbench.storage.keys import shown
 
+# Limit: Characters of a formula. Refused: Split it over several derived columns.
 MAX_LENGTH = 1000
+# Limit: Levels of nesting in a formula. Refused: Split it over several derived columns.
 MAX_DEPTH = 100
 
 _CONSTANTS = {"pi": math.pi, "true": True, "false": False, "none": None}

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 DRAWS = 500
+# Limit: Draws of `robustness`. Refused: Use fewer. The usual 500 give a share to about 2 points.
 MAX_DRAWS = 100_000
 # Two designs cannot be told apart if, in every objective, this share of the draws reverses their order,
 REVERSED_SHARE = 0.1

@@ -12,7 +12,8 @@ import numpy as np
 from workbench.core.errors import InputError
 from workbench.search.space import Place, Point, Space
 
-MAX_SCANNED = 2_000_000  # points that may be tested against `where` to find one more
+# Limit: Points that are tested against `where` to find one more. Refused: Narrow the space, or loosen the condition.
+MAX_SCANNED = 2_000_000
 
 _NEIGHBOUR_TRIES = 40
 _RANDOM_TRIES = 20

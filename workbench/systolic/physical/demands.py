@@ -11,7 +11,8 @@ from workbench.systolic.physical import stages as s
 from workbench.systolic.physical.tiling import PRODUCT
 from workbench.systolic.physical.timeline import RESIDENT, TRANSFER
 
-_MAX_SLOTS = 2**60  # Keeps a layer's sizes within 64-bit integers.
+# Limit: Multiply-adds of a layer under physical rules, so that its sizes fit in 64 bits. Unsupported: Lower the batch.
+_MAX_SLOTS = 2**60
 
 
 class Widths(NamedTuple):

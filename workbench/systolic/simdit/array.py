@@ -9,7 +9,9 @@ from workbench.systolic.kernels import DRAM_COLUMNS, Counts, Product
 from workbench.systolic.simdit.schedule import ArrayLimits, Extents, best_tile, layer_cycles
 from workbench.systolic.tiles import TooSmallError, divisors, ladder, padded
 
-_MAX_SLOTS = 2**54  # Keeps the bits of one layer within the search's 64-bit integers.
+# Limit: Multiply-adds of a layer for each row of the array under SimDIT's rules, so that its traffic fits in 64 bits.
+# Unsupported: Lower the batch.
+_MAX_SLOTS = 2**54
 _AT_ONCE = 2**50  # bits a cycle, for an input that is on the chip already
 
 

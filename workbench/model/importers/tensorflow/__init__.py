@@ -13,6 +13,7 @@ from workbench.model.importers.tensorflow.network import network_outputs
 from workbench.model.source import MAX_NODES, Source
 from workbench.storage.documents import read_bytes
 
+# Limit: A TensorFlow graph. Refused: Export its weights as variables, not constants.
 MAX_FILE_BYTES = 2**28
 
 _ADVICE = "Export it with its weights as variables, not constants."

@@ -18,7 +18,9 @@ from workbench.model.importers.tflite.step import RULES, Step
 from workbench.model.importers.tflite.values import Value, Writer
 from workbench.model.source import Source, live_nodes, names_used
 
-MAX_STEPS = 200_000  # Operators and tensors, with those of every turn of a loop.
+# Limit: Operators and tensors of a TFLite file, with its loops written out. Refused: Use a shorter sequence.
+MAX_STEPS = 200_000
+# Limit: Levels of subgraphs in a TFLite file. Refused: Nest fewer loops.
 _MAX_DEPTH = 16
 _OPSET = 20
 _DOMAIN = "tflite"

@@ -14,10 +14,16 @@ from onnx import TensorProto, helper
 from workbench.core.errors import InputError
 from workbench.model.lowering import MAX_TENSOR_ELEMENTS
 
-MAX_ENTRIES = 200_000  # Tensors, operators and subgraphs together.
-MAX_LISTED = 2**25  # Characters of names and numbers in lists. Many entries can point to one long list.
+# Limit: Tensors, operators and subgraphs of a TFLite file, together. Refused: Convert a part of the model.
+MAX_ENTRIES = 200_000
+# Limit: Characters and numbers in a TFLite file's names and lists, counting a shared list at each use.
+# Refused: Convert a part of the model.
+MAX_LISTED = 2**25
+# Limit: Sparse weights of a TFLite file, with their zeros. Refused: Convert a part of the model.
 MAX_SPARSE_ELEMENTS = 2**28
-_MAX_WEIGHT_BYTES = 2**32  # Tensors can share a buffer.
+# Limit: Weights of a TFLite file, counting a shared buffer at each use. Refused: Convert a part of the model.
+_MAX_WEIGHT_BYTES = 2**32
+# Limit: Axes of a tensor in a TFLite file. Refused: Merge axes.
 _MAX_RANK = 16
 
 
