@@ -9,6 +9,7 @@ import re
 import shlex
 import sys
 import textwrap
+from fnmatch import fnmatchcase
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -97,21 +98,38 @@ def test_the_guide_leads_to_the_most_frugal_chip_within_its_budget(tmp_path, mon
     assert from_the_shell["energy_pj"].min() == pytest.approx(saved.metrics["energy_pj"])
 
 
-@pytest.mark.parametrize("preset", ["edge-rram", "systolic-16", "edge-npu", "dgx-a100"])
-def test_the_guide_explains_every_column_and_its_tables_add_up(preset):
-    result = wb.evaluate(wb.load_model("lenet", batch=8), preset)
-    tables = {name: getattr(result, name) for name in TABLE_COLUMNS}
-    named = {*COLUMNS, *result.components["component"], *result.timeline["activity"]}.union(*tables.values())
-    text = prose(GUIDE) + (
-        prose(ROOT / "docs/systolic.md") + prose(ROOT / "docs/simdit.md")
-        if preset in ("systolic-16", "edge-npu")
-        else ""
-    )
-    assert not {name for name in named if f"`{name}`" not in text}
+def undefined(names):
+    """Those that start no row of a table on the page of results. There `*` stands for any text."""
+    cells = re.findall(r"^\| ([^|]+) \|", prose(ROOT / "docs/reference/results.md"), re.MULTILINE)
+    patterns = re.findall(r"`([^`]+)`", " ".join(cells))
+    return {name for name in names if not any(fnmatchcase(name, pattern) for pattern in patterns)}
+
+
+@pytest.mark.parametrize(
+    ("model", "preset", "mode"),
+    [
+        *(("lenet", preset, None) for preset in ("edge-rram", "systolic-16", "edge-npu", "dgx-a100")),
+        ("lenet", "dgx-a100", "latency"),
+        ("smollm2_135m", "dgx-a100", "generation"),
+    ],
+)
+def test_the_reference_explains_every_column_and_its_tables_add_up(model, preset, mode):
+    result = wb.evaluate(wb.load_model(model, batch=8), preset, mode=mode)
+    tables, explained = {name: getattr(result, name) for name in TABLE_COLUMNS}, result.explain()
+    named = {*COLUMNS, *result.components["component"], *result.timeline["activity"], *explained["resource"]}
+    assert result.status == "ok" and not undefined(named.union(explained, result.bands, *tables.values()))
     for column in "energy_pj", "area_mm2":
         if (total := result.metrics[column]) is not None:
             sums = [tables[name][column].sum() for name in ("layers", "components", "breakdown")]
             assert sums == pytest.approx([total] * 3)
+
+
+def test_the_reference_explains_the_columns_of_sweeps_sensitivity_and_accuracy():
+    study = wb.sweep("lenet", "edge-rram", {"core_count": [8]}, limits={"area_mm2": 1e3}, rate_samples_s=1)
+    ratios = wb.sensitivity("lenet", "edge-npu", fields="core_count", mode="throughput")
+    report = wb.accuracy("lenet", "edge-npu")
+    tables = study.refine(), study.results, study.robustness(10), ratios, report.layers, report.effects
+    assert undefined(set().union(*tables)) <= {knob.name for knob in study.hardware.knobs()}
 
 
 @pytest.fixture

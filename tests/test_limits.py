@@ -1,4 +1,4 @@
-"""docs/reference/limits.md states the limits that the code has, and oversized files are refused from their sizes alone."""
+"""The reference states the limits that the code has, and oversized files are refused from their sizes alone."""
 
 import json
 import pkgutil

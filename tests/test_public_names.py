@@ -15,6 +15,7 @@ from workbench.core.result import COLUMNS, COUNT_COLUMNS, TABLE_COLUMNS
 from workbench.crossbar.program import Program
 from workbench.hardware.loading import KINDS
 from workbench.precision import AccuracyReport
+from workbench.provenance.record import Provenance
 
 SURFACE = Path(__file__).with_name("public_surface.txt")
 # Members that have no underscore only because other modules of ours use them.
@@ -51,8 +52,9 @@ def surface():
             made_by_users = name in ("Builder", "Explorer", "Range", "Study")
             yield call(name, found) if made_by_users else name
             yield from members(name, found)
-    for returned in Program, AccuracyReport, Strategy:
+    for returned in Program, AccuracyReport, Strategy, Provenance:
         yield from members(returned.__name__, returned)
+    yield from (call(f"CrossbarHardware.{name}", getattr(KINDS["crossbar"], name)) for name in ("figures", "macro"))
     for kind, description in sorted(KINDS.items()):
         yield f"fields of {kind}: {' '.join(description.model_fields)}"
     yield from (call(f"views.{name}", getattr(wb.views, name)) for name in wb.views.__all__)

@@ -82,11 +82,12 @@ def evaluate(
         hardware: a description, or anything that `load_hardware` takes.
         mode: `latency`, `throughput`, `training` or `generation`. The default is `generation` for a decoder's
             configuration, `training` for a training step or a cluster, and otherwise `latency`.
-        fidelity: `estimate`, `simulate` or `verify`.
+        fidelity: `estimate` predicts from a plan. On a crossbar chip, `simulate` writes the program and times it, and
+            `verify` also runs it and checks its outputs.
         mapping: what the compiler aims for: `latency`, `throughput` or `energy`. By default the mode's own aim.
         seed: of random inputs, noise and the strategy search.
         snr: fill `snr_db` from the cheap estimate.
-        accuracy: fill `snr_db` from the full simulation of quantisation and noise.
+        accuracy: fill `snr_db` and `result.accuracy` from the full simulation of quantisation and noise.
         data: inputs, and optionally labels, for either of the two: an `.npz` file or arrays by name. Implies `snr`.
         strategy: how a cluster splits the model: `data` (the default), `search`, a file or a result's `strategy`.
         layer_bits: widths for the layers that match a glob, such as `{"layer1*": {"weight_bits": 4}}`.
@@ -127,8 +128,12 @@ def accuracy(
 ) -> AccuracyReport:
     """Simulate a chip's quantisation and any noise in full. Raises InfeasibleError if the model does not fit.
 
-    `data` is an `.npz` file or arrays by name: the model's inputs, and optionally `labels`. Without it the inputs
-    are random. `mode` and `mapping` choose the mapping, and so the split into crossbars.
+    Args:
+        model, hardware, layer_bits: as for `evaluate`.
+        data: an `.npz` file or arrays by name: the model's inputs, and optionally `labels`. Without it the inputs are
+            random.
+        seed: of random inputs and noise.
+        mode, mapping: as for `evaluate`. They choose the mapping, and so the split into crossbars.
     """
     chip = as_hardware(hardware)
     module: Any = backend(chip)
@@ -142,7 +147,12 @@ def accuracy(
 def compile(
     model: Any, hardware: Any, *, mode: str = "latency", mapping: str | None = None, layer_bits: LayerBits | None = None
 ) -> Program:
-    """Compile a model for a crossbar chip. Raises InfeasibleError if it does not fit."""
+    """Compile a model into a `Program` for a crossbar chip. Raises InfeasibleError if it does not fit.
+
+    Args:
+        model, hardware, mapping, layer_bits: as for `evaluate`.
+        mode: `latency` for one batch, or `throughput` for a program that repeats.
+    """
     from workbench.crossbar import backend as crossbar
 
     chip, options = as_crossbar(hardware), Options(mode=mode, mapping=mapping, layer_bits=layer_bits)
@@ -159,7 +169,12 @@ def dump_stage(
     mapping: str | None = None,
     layer_bits: LayerBits | None = None,
 ) -> str:
-    """As text, what a stage of `compile` makes: `lower`, `map`, `route`, `schedule` or `emit`; or its `graph`."""
+    """As text, what one stage of `compile` makes.
+
+    Args:
+        stage: `lower`, `map`, `route`, `schedule` or `emit`; or `graph` for what the compiler starts from.
+        model, hardware, mode, mapping, layer_bits: as for `compile`.
+    """
     from workbench.crossbar import backend as crossbar
 
     check_stage(stage)
@@ -180,10 +195,13 @@ def simulate(
     mode: str | None = None,
     sim_time_ms: float | None = None,
 ) -> Result:
-    """Time a program, ours or another compiler's, given as an object or a path.
+    """Time a program, ours or another compiler's, and return a `Result`.
 
-    `mode` defaults to that of a pimsim-nn configuration file, or else to the one that the program was compiled for.
-    `sim_time_ms` replaces such a file's `sim_time`.
+    Args:
+        program: a `Program`, or a path that `load_program` takes.
+        hardware: a crossbar chip, or anything that `load_hardware` takes.
+        mode: `latency` or `throughput`. By default that of a pimsim-nn configuration file, or else the program's own.
+        sim_time_ms: replaces such a file's `sim_time`.
     """
     from workbench.crossbar import backend as crossbar
 
@@ -205,7 +223,9 @@ def execute(
 ) -> dict[str, np.ndarray]:
     """Run a program that was compiled from a model with weights, and return its outputs by name.
 
-    `inputs` is an `.npz` file or a dict, with an array of the compiled shape under each of the model's input names.
+    Args:
+        program, hardware: as for `simulate`.
+        inputs: an `.npz` file or a dict, with an array of the compiled shape under each of the model's input names.
     """
     from workbench.crossbar import backend as crossbar
     from workbench.storage.arrays import load_arrays
@@ -217,7 +237,10 @@ def execute(
 def calibrate(model: Any, hardware: Any, samples_s: float | Sequence[float]) -> Hardware:
     """The cluster with its launch overhead and efficiencies fitted to training rates that you measured on it.
 
-    `model` has the global batch of a data-parallel run, and `samples_s` is that run's total. Both may be lists.
+    Args:
+        model: what you trained, with the global batch of that data-parallel run. Or a list, for several runs.
+        hardware: the cluster, or anything that `load_hardware` takes.
+        samples_s: the run's rate on all devices together, or a list of them.
     """
     from workbench.cluster import backend as cluster
     from workbench.hardware.cluster import ClusterHardware

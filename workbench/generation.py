@@ -1,6 +1,17 @@
 """Generation on any hardware: a prefill, then steps over a growing cache, of which a few are costed.
 
 A back end says what one pass costs. This adds the passes up, so that the columns mean the same on every kind.
+
+A row of `layers` is one layer of all blocks together, in the prefill or in all steps, such as `prefill/blocks.query`
+or `decode/head`. Such rows run one after another, and have none of the hardware's own columns. In `timeline`, a layer's
+blocks and steps are gathered in one span, which is the same on each of the first cores that work.
+
+Layers:
+    phase: `prefill` or `decode`.
+    macs, memory_bytes: the batch's multiply-accumulates, and its bytes to and from main memory.
+
+Activities:
+    prefill, decode: reading the prompt, and the steps after it.
 """
 
 import operator

@@ -69,5 +69,7 @@ def page() -> str:
     rows: dict[str, list[tuple[str, ...]]] = {title: [] for title in _PACKAGES}
     for limit in limits():
         rows[titles[limit.source.partition(".")[0]]].append(limit[1:])
-    tables = (f"## {title}\n\n{table(['What', 'Limit', 'Past it', 'How to go on'], own)}" for title, own in rows.items())
+    tables = (
+        f"## {title}\n\n{table(['What', 'Limit', 'Past it', 'How to go on'], own)}" for title, own in rows.items()
+    )
     return "\n\n".join([_INTRODUCTION, *tables])

@@ -45,7 +45,7 @@ def analyze(
             prefill and all the steps after it.
         free: dimensions to leave as symbols, such as "batch", "seq", "image", "width", "hidden" or "vocab". A file's
             symbolic dimensions other than the batch are free unless `dims` binds them.
-        dims: sizes by name, as for `load_model`; likewise `batch`, `weight_inputs` and `outputs`.
+        dims, batch, weight_inputs, outputs: as for `load_model`.
         loss: in training, "cross_entropy", the default, "mse", or "output" for a model that computes its own.
         optimizer: in training, "momentum", "sgd" or "adam". The default is momentum, but SGD for the zoo's
             `word2vec`, `word_lm` and `speech_attention`.

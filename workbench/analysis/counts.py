@@ -30,10 +30,10 @@ MAX_GRID_POINTS = 100_000
 
 
 class Analysis:
-    """What a model needs, whatever the hardware. Get one from `analyze`.
+    """What a model needs, whatever the hardware. Get one from `analyze`. `analysis["flops"]` gives one total.
 
-    `free` names the free dimensions. With none, counts are ints; otherwise they are SymPy expressions.
-    `analysis["flops"]` gives one total.
+    Attributes:
+        free: the names of the free dimensions. With none, counts are ints; otherwise they are SymPy expressions.
     """
 
     def __init__(
@@ -62,7 +62,7 @@ class Analysis:
 
     @cached_property
     def metrics(self) -> pd.Series:
-        """What was analysed, then the totals."""
+        """The same as `to_dict()`, as a pandas Series."""
         import pandas as pd
 
         return pd.Series(self.to_dict(), dtype=object)

@@ -22,12 +22,20 @@ def analyze(
     weight_inputs: a.WeightInputs = None,
     output_at: a.OutputAt = None,
     free: Annotated[list[str] | None, Option(metavar="NAME", help="Give formulas in this dimension. Repeats.")] = None,
-    loss: Annotated[str | None, Option(metavar="NAME", help="cross_entropy (the default), mse or output.")] = None,
-    optimizer: Annotated[str | None, Option(metavar="NAME", help="momentum, sgd or adam.")] = None,
+    loss: Annotated[
+        str | None, Option(metavar="NAME", help="In training: cross_entropy (the default), mse or output.")
+    ] = None,
+    optimizer: Annotated[
+        str | None, Option(metavar="NAME", help="In training: momentum, sgd or adam. Most models default to momentum.")
+    ] = None,
     by: Annotated[str | None, Option(metavar="PART", help="Also list by layer, phase or operator.")] = None,
     as_json: a.Json = False,
 ) -> None:
-    """Count a model's parameters, operations, bytes and memory."""
+    """Count a model's parameters, operations, bytes and memory.
+
+    The JSON has `model`, `mode`, `batch`, `loss`, `optimizer`, `status`, `reason`, `free` and the counts, where a
+    formula is text that SymPy reads. --by adds `layers`, `phases` or `operators`, a list of rows.
+    """
     if by:
         check_choice("--by", by := by.lower().removesuffix("s"), _TABLES)
     sizes, names = a.dimensions(dims), [name.strip() for text in free or [] for name in text.split(",")]

@@ -14,13 +14,29 @@ if TYPE_CHECKING:
     from workbench.hardware import Hardware
     from workbench.model import Model
 
-ModelName = Annotated[str, Argument(metavar="MODEL", help="A zoo model, a model file or a decoder's folder.")]
-Hw = Annotated[str, Option("--hw", metavar="HW", help="A preset or a hardware file.")]
+ModelName = Annotated[
+    str,
+    Argument(metavar="MODEL", help="A built-in model, a model file, or a language model's config.json or its folder."),
+]
+Hw = Annotated[
+    str, Option("--hw", metavar="HW", help="A preset, a hardware file, or a configuration of pimsim-nn or SimDIT.")
+]
 Set = Annotated[list[str] | None, Option("--set", metavar="FIELD=VALUE", help="Change a hardware field. Repeats.")]
-Dim = Annotated[list[str] | None, Option("--dim", metavar="NAME=VALUE", help="Bind a symbolic dimension. Repeats.")]
-Batch = Annotated[int | None, Option(metavar="N", min=1, help="Samples in a batch.")]
+Dim = Annotated[
+    list[str] | None,
+    Option(
+        "--dim",
+        metavar="NAME=VALUE",
+        help="Set a size of the model, such as seq or prompt_tokens, in each model that has it. Repeats.",
+    ),
+]
+Batch = Annotated[int | None, Option(metavar="N", min=1, help="Samples in a batch. By default the model's own, or 1.")]
 WeightInputs = Annotated[
-    str | None, Option(metavar="A,B|none", help="The ONNX graph's inputs that are really weights. Takes wildcards.")
+    str | None,
+    Option(
+        metavar="A,B|none",
+        help="The ONNX graph's inputs that are really weights. Takes wildcards. By default they are inferred.",
+    ),
 ]
 OutputAt = Annotated[
     list[str] | None, Option(metavar="NAME", help="Cut the graph at this tensor or layer, and drop the rest. Repeats.")
@@ -28,24 +44,47 @@ OutputAt = Annotated[
 Mode = Annotated[
     str | None,
     Option(
-        "--mode", metavar="MODE", help="latency, throughput, training or generation. By default it follows the model."
+        "--mode",
+        metavar="MODE",
+        help="latency, throughput, training or generation, where the hardware has it. By default generation for a "
+        "language model, training for a training step or a cluster, and otherwise latency.",
     ),
 ]
-Fidelity = Annotated[str, Option("--fidelity", metavar="FIDELITY", help="estimate, simulate or verify.")]
+Fidelity = Annotated[
+    str,
+    Option(
+        "--fidelity",
+        metavar="FIDELITY",
+        help="estimate, or on a crossbar chip simulate (time the program) or verify (also check its outputs).",
+    ),
+]
 Mapping = Annotated[
     str | None,
     Option(metavar="AIM", help="What the compiler aims for: latency, throughput or energy. By default the mode's own."),
 ]
 Rate = Annotated[
-    float | None, Option(metavar="SAMPLES_S", help="Give power and energy at this rate, idle time included.")
+    float | None,
+    Option(metavar="SAMPLES_S", help="Give power and energy at this many samples a second, idle time included."),
 ]
-Strategy = Annotated[str | None, Option(metavar="data|search|FILE", help="How a cluster splits the model.")]
+Strategy = Annotated[
+    str | None,
+    Option(
+        metavar="data|search|FILE",
+        help="How a cluster splits the model. By default data. On other hardware the result is unsupported.",
+    ),
+]
 LayerBits = Annotated[
     list[str] | None,
-    Option(metavar="GLOB:FIELD=BITS", help="weight_bits or activation_bits for the layers that match. Repeats."),
+    Option(
+        metavar="GLOB:FIELD=BITS",
+        help="weight_bits or activation_bits for the layers that match, as in 'layer1*:weight_bits=4'. Repeats.",
+    ),
 ]
-Seed = Annotated[int, Option(metavar="N", min=0, help="Seed of everything random.")]
-Data = Annotated[Path | None, Option(metavar="FILE.npz", help="Inputs, and labels if any, for snr_db and accuracy.")]
+Seed = Annotated[int, Option(metavar="N", min=0, help="Seed of random inputs, noise and searches.")]
+Data = Annotated[
+    Path | None,
+    Option(metavar="FILE.npz", help="Inputs, and labels if any, for snr_db and accuracy. Giving it fills snr_db."),
+]
 Provenance = Annotated[bool, Option("--provenance", help="Print what is needed to get the same numbers again.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
 

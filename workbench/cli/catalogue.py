@@ -7,7 +7,10 @@ from workbench.cli.output import say, say_json, say_table
 
 
 def catalogue(as_json: a.Json = False) -> None:
-    """List the zoo's models and the hardware presets."""
+    """List the built-in models and the hardware presets.
+
+    The JSON has `models` and `presets`, as lists of names.
+    """
     from workbench.hardware import load_hardware, preset_names
     from workbench.model import zoo
 

@@ -18,7 +18,7 @@ _DUMP = f"Print what a stage makes, in place of the estimate: {', '.join(evaluat
 def compile(
     model: a.ModelName,
     hw: a.Hw,
-    out: Annotated[Path | None, Option(metavar="DIR", help="The program's directory.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="The program's directory. --dump needs none.")] = None,
     changes: a.Set = None,
     dims: a.Dim = None,
     batch: a.Batch = None,
@@ -32,7 +32,13 @@ def compile(
     dump: Annotated[str | None, Option(metavar="STAGE", help=_DUMP)] = None,
     as_json: a.Json = False,
 ) -> None:
-    """Write a model's program for a crossbar chip."""
+    """Write a model's program for a crossbar chip.
+
+    The directory also gets the weights and the memory image. The command prints the program's estimate, and says
+    whether it uses instructions that pimsim-nn lacks.
+
+    The JSON has the result columns. --dump adds the stage's text as `dump`, unless the design fails before that stage.
+    """
     if dump is not None:
         evaluation.check_stage(dump)
     elif out is None:

@@ -17,10 +17,16 @@ EXPLORER = "explorer.ipynb"
 
 def lab(
     folder: Annotated[Path, Argument(metavar="DIR", help="Where the notebooks live.")] = Path("notebooks"),
-    port: Annotated[int | None, Option(metavar="N", min=0, max=65535, help="By default 8888, or a free one.")] = None,
+    port: Annotated[
+        int | None, Option(metavar="N", min=0, max=65535, help="The port. By default 8888, or a free one.")
+    ] = None,
     no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
 ) -> None:
-    """Open the explorer in JupyterLab. Notebooks that DIR lacks are put there; none is overwritten."""
+    """Open the explorer in JupyterLab.
+
+    Notebooks that DIR lacks are put there, and none is overwritten. The server listens on 127.0.0.1, with Jupyter's
+    token on. It starts as root too.
+    """
     from workbench.cli import warm_up
 
     folder = user_path(folder).absolute()

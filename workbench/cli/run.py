@@ -32,12 +32,16 @@ def run(
     layer_bits: a.LayerBits = None,
     rate: a.Rate = None,
     strategy: a.Strategy = None,
-    save_strategy: Annotated[Path | None, Option(metavar="FILE", help="Write it in FlexFlow's format.")] = None,
+    save_strategy: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a cluster's strategy in FlexFlow's format.")
+    ] = None,
     simdit_csv: Annotated[
-        Path | None, Option(metavar="FILE", help="Write a systolic chip's layers as SimDIT does.")
+        Path | None, Option(metavar="FILE", help="Write a systolic chip's layers as CSV, with SimDIT's columns.")
     ] = None,
     snr: Annotated[bool, Option("--snr", help="Estimate snr_db, cheaply.")] = False,
-    accuracy: Annotated[bool, Option("--accuracy", help="Simulate quantisation and noise in full.")] = False,
+    accuracy: Annotated[
+        bool, Option("--accuracy", help="Simulate quantisation and noise in full, and add that report.")
+    ] = False,
     explain: Annotated[bool, Option("--explain", help="List the critical path, and the fields to double.")] = False,
     provenance: a.Provenance = False,
     report_to: Annotated[
@@ -49,7 +53,14 @@ def run(
     seed: a.Seed = 0,
     as_json: a.Json = False,
 ) -> None:
-    """Evaluate one model on one design."""
+    """Evaluate one model on one design.
+
+    Energy and area have their known error beside them, in brackets. Below come the bottleneck with the field to double,
+    energy and area by component, a crossbar chip's macro, and any caveats.
+
+    The JSON has the result columns. --explain adds `explanation`, a list of rows, and --provenance adds `provenance`.
+    --accuracy adds `top1_agreement`, `accuracy`, `float_accuracy` and `inputs`.
+    """
     if (formats or width) and not report_to:
         raise InputError("--format and --width need --report DIR.")
     with only_ours_on_stdout():

@@ -20,7 +20,7 @@ def sensitivity(
     model: a.ModelName,
     hw: a.Hw,
     fields: Annotated[
-        list[str] | None, typer.Option("--field", metavar="A,B", help="Change only these fields. Repeats.")
+        list[str] | None, typer.Option("--field", metavar="A,B", help="Change only these fields, and not all. Repeats.")
     ] = None,
     changes: a.Set = None,
     dims: a.Dim = None,
@@ -36,7 +36,12 @@ def sensitivity(
     seed: a.Seed = 0,
     as_json: a.Json = False,
 ) -> None:
-    """Double and halve each numeric field, to see which matter and which are wasted."""
+    """Double and halve each numeric field, to see which matter and which are wasted.
+
+    If the design itself does not fit, the exit status is 1.
+
+    The JSON has `model`, `hardware`, `mode`, `fidelity`, `status`, `reason`, and `results` as a list of rows.
+    """
     from workbench import evaluation
     from workbench.influence import findings, ratios
 

@@ -24,7 +24,12 @@ def simulate(
     outputs: Annotated[Path | None, Option("--output", metavar="OUT.npz", help="Where the outputs go.")] = None,
     as_json: a.Json = False,
 ) -> None:
-    """Time a program, ours or another compiler's."""
+    """Time a program, ours or another compiler's.
+
+    With --input and --output, a program of ours is also run. The arrays carry the model's input and output names.
+
+    The JSON has the result columns.
+    """
     from workbench.crossbar.program import load_program
     from workbench.storage.arrays import load_arrays, save_arrays
 

@@ -16,26 +16,34 @@ _HW = "A preset or a hardware file. Repeats, and then NAME: before a field of --
 _VARY = "A field, dimension, GLOB:weight_bits, batch or mapping, with choices A,B,C or LOW:HIGH[:STEP][:log]. Repeats."
 _OBJECTIVE = "A column to optimise, and :min or :max if need be. Repeats. By default speed, energy and area."
 _RATE = "Give power and energy at this many samples a second, idle time included. Repeats, for each model."
-_ROBUSTNESS = "Say how often each design stays on the front under the cost model's known error."
+_ROBUSTNESS = (
+    "Say how often each design stays on the front under the cost model's known error, and write that to "
+    "robustness.csv. Later runs renew that file."
+)
+_SAMPLER = "bayes, nsga2, tpe, random or grid. By default bayes, or that of the sweep that is resumed."
 _ROBUSTNESS_FILE = "robustness.csv"
 _Repeated = list[str] | None
 
 
 def sweep(
-    models: Annotated[list[str], Argument(metavar="MODEL", help="Zoo models or model files.")],
+    models: Annotated[list[str], Argument(metavar="MODEL", help="Built-in models or model files.")],
     hw: Annotated[list[str], Option("--hw", metavar="HW", help=_HW)],
     out: Annotated[Path, Option(metavar="DIR", help="The sweep's folder. The same command resumes it.")],
     vary: Annotated[_Repeated, Option(metavar="FIELD=VALUES", help=_VARY)] = None,
     objective: Annotated[list[str] | None, Option(metavar="COLUMN[:max]", help=_OBJECTIVE)] = None,
-    limit: Annotated[_Repeated, Option(metavar="[MODEL:]COLUMN=MAX", help="An upper limit. Repeats.")] = None,
-    floor: Annotated[_Repeated, Option(metavar="[MODEL:]COLUMN=MIN", help="A lower limit. Repeats.")] = None,
+    limit: Annotated[
+        _Repeated, Option(metavar="[MODEL:]COLUMN=MAX", help="The most that a column may be on the front. Repeats.")
+    ] = None,
+    floor: Annotated[
+        _Repeated, Option(metavar="[MODEL:]COLUMN=MIN", help="The least that a column may be. Repeats.")
+    ] = None,
     derive: Annotated[_Repeated, Option(metavar="NAME=FORMULA", help="A column of your own. Repeats.")] = None,
     tie: Annotated[_Repeated, Option(metavar="FIELD=FORMULA", help="A field that follows others. Repeats.")] = None,
     where: Annotated[_Repeated, Option(metavar="FORMULA", help="Try only points that meet it. Repeats.")] = None,
     rate: Annotated[_Repeated, Option(metavar="[MODEL=]SAMPLES_S", help=_RATE)] = None,
     layer_bits: a.LayerBits = None,
     trials: Annotated[int, Option(metavar="N", min=1, help="Trials in all, stored ones included.")] = 200,
-    sampler: Annotated[str | None, Option(metavar="NAME", help="bayes, nsga2, tpe, random or grid.")] = None,
+    sampler: Annotated[str | None, Option(metavar="NAME", help=_SAMPLER)] = None,
     seed: a.Seed = 0,
     changes: a.Set = None,
     dims: a.Dim = None,
@@ -50,11 +58,22 @@ def sweep(
     robustness: Annotated[bool, Option("--robustness", help=_ROBUSTNESS)] = False,
     jobs: Annotated[int, Option(metavar="N", min=1, help="Local worker processes.")] = 1,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask scheduler's workers.")] = None,
-    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="End a trial that takes longer.")] = None,
+    time_limit: Annotated[
+        float | None, Option(metavar="SECONDS", help="End a trial that takes longer, as an error row.")
+    ] = None,
     provenance: a.Provenance = False,
     as_json: a.Json = False,
 ) -> None:
-    """Search a space of designs for the best trade-offs."""
+    """Search a space of designs for the best trade-offs.
+
+    What --batch, --dim, --mapping or --set has fixed cannot also vary. Nor can a field that would undo a --set:
+    crossbar_size or array_size against its sides, core_count against mesh_rows and mesh_columns, dac_count against
+    dac_count_limit, or a crossbar's sides, converter counts, dac_bits and activation_bits against keep_zero_passes. A
+    stated figure such as adc_pj=2 is no conflict: it holds for the base design, and scales with its model.
+
+    The JSON has `out`, `trials`, `objectives`, `directions`, and `results` and `front` as lists of rows. --robustness
+    adds `robustness`, a list of rows, and --provenance adds `provenance`.
+    """
     from workbench.hardware import load_hardware
     from workbench.search.asking.bases import for_each, named_chips
     from workbench.search.asking.scopes import by_chip

@@ -11,7 +11,7 @@ from workbench.cli.output import only_ours_on_stdout, say, say_frame, say_json
 if TYPE_CHECKING:
     import pandas as pd
 
-_MODELS = "Zoo models, model files, or folders to search for .onnx and .tflite files."
+_MODELS = "Built-in models, model files, or folders to search for .onnx and .tflite files."
 _RTOL = "Tolerance as a share of the largest reference magnitude. By default it follows the model's precision."
 _MEASURED = (
     "max_error",
@@ -40,10 +40,25 @@ def validate(
     rtol: Annotated[float | None, Option(metavar="X", help=_RTOL)] = None,
     seed: a.Seed = 0,
     pimsim: Annotated[Path | None, Option(metavar="PATH", help="Also run this pimsim-nn binary.")] = None,
-    time_limit: Annotated[float, Option(metavar="SECONDS", help="For each run of pimsim-nn.")] = 600,
+    time_limit: Annotated[float, Option(metavar="SECONDS", help="The most that each run of pimsim-nn may take.")] = 600,
     as_json: a.Json = False,
 ) -> None:
-    """Compile, run, compare and time many models."""
+    """Compile, run, compare and time many models.
+
+    Each model has a row for each mode. It passes if no output differs from the reference by more than --atol, plus
+    --rtol times the reference's largest magnitude. In throughput mode four samples are in flight together, and all must
+    match. A model that cannot be read, is unsupported, does not fit or has no weights fails its own rows. A path that
+    does not exist, or a folder without models, is bad input.
+
+    With --pimsim, a second table has that binary's figures (`pimsim_*`) beside our simulator's on the same files
+    (`same_files_*`). Both follow pimsim-nn's rules, so they differ from the first table on a chip with physical rules.
+    In throughput mode both count whole rounds, over the first sample's latency plus four and a half intervals, so their
+    rate is below the steady one. A program that pimsim-nn cannot run gets a `pimsim_reason`. These figures never decide
+    whether a row passes.
+
+    The JSON has `status`, which is `ok` or that of the first failure, and `results`. Each of those rows has `source`,
+    `passed`, the result columns, and the time of each compiler pass (`*_time_s`).
+    """
     with only_ours_on_stdout():
         chip, sizes = a.chip_from(hw, changes), a.dimensions(dims)
         from workbench import validation

@@ -1,4 +1,29 @@
-"""From a simulated step to a result: energy, the result columns and the tables."""
+"""From a simulated step to a result: energy, the result columns and the tables.
+
+`explain` chooses a field by simulating the step again with the field doubled. A searched or given strategy is kept.
+Past 200,000 rows of `timeline`, one device stands for those that do the same.
+
+Layers:
+    forward_ms, backward_ms, update_ms, transfer_ms, all_reduce_ms: its time in each activity, over all micro-batches.
+    sample_parts, channel_parts, position_parts: into how many parts its output is split along each kind of axis.
+    devices: the device of each part.
+
+Timeline:
+    micro_batch: the part of the batch that the span works on.
+
+Components:
+    forward, backward, update, idle: what the devices are doing when they spend the energy.
+
+Activities:
+    forward, backward, update: the two passes, and the update of the weights.
+    transfer: sending activations or their gradients to another device.
+    all-reduce: adding up the gradients of a weight's copies.
+
+Resources:
+    compute: the devices' kernels, with their launches.
+    device links: the links inside a node.
+    network: the links between nodes.
+"""
 
 import math
 from collections import Counter, defaultdict

@@ -2,7 +2,7 @@
 
 
 class WorkbenchError(Exception):
-    """Base of every error whose message is meant for the user."""
+    """Base of every error whose message is meant for the user. `status` is that of a result that it ends."""
 
     status = "error"  # of a result that it ends
 

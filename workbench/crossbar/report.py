@@ -1,4 +1,49 @@
-"""From a measurement, predicted or simulated, to a result: leakage, the result columns and the tables."""
+"""From a measurement, predicted or simulated, to a result: leakage, the result columns and the tables.
+
+The path of `explain` is the estimate's at every fidelity. Where batches overlap, it is the last interval of the
+busiest core's first batch. A field is chosen by pricing that path again with the field doubled. If none helps and the
+chip is nearly full, it is `core_count`.
+
+The column `bottleneck` splits the same path more cheaply, so it may name the other of two close resources. A result of
+`wb.simulate` has no schedule, so its shares come from the program's load and are rougher, and a field is chosen by
+timing the program again. Both count instruction issue with the unit concerned.
+
+Layers:
+    core_count: the cores that work on it.
+    crossbar_count: the crossbars that it fills.
+
+Components:
+    crossbar: the arrays of cells.
+    dac, adc: the converters at their rows and columns.
+    shift_add: the adders that join the results of the bits.
+    buffers: the macros' input and output buffers.
+    vector: the vector units.
+    matrix_unit: the matrix units, on a chip that has them.
+    control: fetching, decoding and issuing instructions.
+    local_memory: the cores' own memories.
+    network: the routers and wires between cores.
+    global_memory: the memory that all cores share.
+    off_chip_link: the links that leave the chip.
+
+Activities:
+    matrix: multiplying matrices. Spans that lie close together are joined, in every activity.
+    vector: work on the vector unit.
+    transfer: moving data within or between cores.
+    global memory: loads and stores.
+    weight write: writing weights into crossbars.
+
+Resources:
+    crossbars: the crossbars, with their converters.
+    vector unit, matrix unit: a core's digital units.
+    local memory: its port.
+    instruction issue: starting instructions, of which `rob_size` can be under way.
+    network: messages between cores.
+    data transfers: the network and local copies together, in `bottleneck` and from `wb.simulate`.
+    global memory: loads and stores, with their way to the memory.
+    weight writes: loading and writing weights.
+    barriers: the points at which cores wait for each other.
+    chip links: the links between the chips of a chain.
+"""
 
 from __future__ import annotations
 

@@ -139,8 +139,17 @@ class Roofline:
 
 
 class Hardware(BaseModel):
-    """A frozen, hashable description with flat field names. A kind subclasses it and declares fields with `knob`."""
+    """The description of a chip or a cluster. Get one from `load_hardware`; it never changes.
 
+    Each of its fields is an attribute too, as in `chip.core_count`.
+
+    Attributes:
+        kind: `crossbar`, `systolic` or `cluster`.
+        name: what results call it.
+        description: what it stands for, in words.
+    """
+
+    # A kind subclasses this, and declares its fields with `knob`.
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     kind: str

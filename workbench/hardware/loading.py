@@ -36,9 +36,12 @@ def preset_names() -> list[str]:
 
 
 def load_hardware(source: str | os.PathLike[str] | Hardware | Mapping[str, Any], /, **fields: Any) -> Hardware:
-    """A preset, a YAML file or another tool's configuration file, with `fields` changed.
+    """Load a chip or a cluster, and return its `Hardware`.
 
-    `source` may also be a description, or what its `to_dict` gave. A value may be text, as on a command line.
+    Args:
+        source: a preset's name, a hardware file, a configuration of pimsim-nn or SimDIT, a `Hardware`, or what its
+            `to_dict` gave.
+        fields: those to change, such as `core_count=4`. A value may be text, as on a command line.
     """
     if isinstance(source, Hardware):
         hardware = source

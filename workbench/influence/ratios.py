@@ -39,18 +39,28 @@ def sensitivity(
     rate_samples_s: float | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
-    """A row for each numeric `field`: the ratios of `latency_ms`, `energy_pj` and `area_mm2` when it is doubled.
+    """Double and halve one numeric field at a time, and give a row for each, the most influential first.
 
-    The most influential field comes first. Columns that start with `halved_` are for half its `value`. Where a changed
-    design has no result the ratios are null, and `status` and `reason` say why. `wasted` marks hardware of which half
-    is as quick, and saves area or energy.
+    Raises InfeasibleError if the design itself does not fit.
 
     Args:
-        fields: those to change. By default every numeric one that the design uses, and that is neither None nor 0.
-            A shorthand such as `crossbar_size` may be named, and so may a crossbar chip's modelled figure.
+        model, hardware: as for `evaluate`.
+        fields: those to change. By default every numeric one that the design uses, and that is neither None nor 0. A
+            shorthand such as `crossbar_size` may be named. So may a crossbar chip's modelled figure, such as `adc_pj`,
+            and then the value in force is doubled.
+        mode, fidelity, mapping, seed, strategy, layer_bits, rate_samples_s: as for `evaluate`.
         progress: show a bar once the run proves slow.
 
-    The other arguments are those of `evaluate`. Raises InfeasibleError if the design itself does not fit.
+    Columns:
+        field, value: the field, as the design has it.
+        latency_ms, energy_pj, area_mm2: the result with the field doubled, over the design's own.
+        throughput_samples_s: the same ratio, in throughput mode.
+        first_token_ms, token_ms, tokens_s: the same ratios, in generation.
+        status, reason: why ratios are missing. It is the changed design's status, or `invalid` if there is no such
+            design.
+        halved_*: each column from `value` to `reason`, with the field halved. Whole numbers round up.
+        wasted: whether half of this count, size or bandwidth saves 1% of the area or energy, and makes nothing 1%
+            worse. Widths are never marked, as they cost accuracy.
     """
     chip = evaluation.as_hardware(hardware)
     knobs = _chosen(chip, fields)

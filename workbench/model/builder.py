@@ -75,11 +75,18 @@ _RULES: Rules = {
 
 @checking(_RULES)
 class Builder:
-    """Builds a `Model`. Images are channels first, and every layer takes an optional `name`.
+    """Builds a `Model` layer by layer, with random weights. Images are channels first.
+
+    Each layer takes what an earlier one returned. Every layer can be given a `name`, and many an `activation`, which is
+    applied to the result and is any function of `Builder.activation`.
 
     >>> net = Builder("tiny")
     >>> x = net.conv(net.input((3, 32, 32)), 16, 3, padding=1, activation="relu")
     >>> model = net.build(net.dense(net.global_average_pool(x), 10))
+
+    Args:
+        name: the model's name.
+        seed: of the weights.
     """
 
     _batch = 1
@@ -119,7 +126,16 @@ class Builder:
         activation: str | None = None,
         name: str | None = None,
     ) -> Value:
-        """A convolution over one or two axes. `padding` is a size, a pair of them, "same" or "valid"."""
+        """A convolution over one or two axes.
+
+        Args:
+            channels: of the output.
+            kernel, stride, dilation: the window's size, its step and the distance between its taps. Each is a number,
+                or one for each axis.
+            padding: a size, one for each axis, `same` or `valid`.
+            groups: into how many independent parts the channels are split.
+            bias: whether it adds one.
+        """
         _check_sizes("channels and groups", channels, groups)
         window = _window(x, kernel, stride, padding, dilation)
         name = self._layer_name(name, "conv")
@@ -130,7 +146,7 @@ class Builder:
     def dense(
         self, x: Value, features: int, *, bias: bool = True, activation: str | None = None, name: str | None = None
     ) -> Value:
-        """A fully connected layer on the last axis."""
+        """A fully connected layer on the last axis, with `features` outputs and by default a `bias`."""
         _check_sizes("features", features)
         name, gain = self._layer_name(name, "dense"), 2.0 if activation else 1.0
         if len(x.shape) == 2:
@@ -158,7 +174,10 @@ class Builder:
         return self._node("LayerNormalization", name, [x, scale, self._weight(f"{name}.bias", x.shape[-1:], 0.0, 0.05)])
 
     def activation(self, x: Value, function: str, *, name: str | None = None) -> Value:
-        """One of relu, relu6, leaky_relu, sigmoid, tanh, gelu, gelu_tanh, hard_swish and softmax (last axis)."""
+        """Apply a `function`: relu, relu6, leaky_relu, sigmoid, tanh, gelu, gelu_tanh, hard_swish or softmax.
+
+        Softmax is over the last axis.
+        """
         check_choice("activation", function, _ACTIVATIONS)
         operator, attributes = _ACTIVATIONS[function]
         limits = [self._literal(np.float32(limit)) for limit in (0, 6)] if function == "relu6" else []
@@ -174,14 +193,19 @@ class Builder:
         ceil_mode: bool = False,
         name: str | None = None,
     ) -> Value:
-        """Max pooling. The stride is the kernel's size unless given."""
+        """Max pooling.
+
+        Args:
+            kernel, stride, padding: as for `conv`, but the stride is the kernel's size unless given.
+            ceil_mode: keep a last window that reaches past the edge.
+        """
         window = _window(x, kernel, kernel if stride is None else stride, padding, 1)
         return self._node("MaxPool", self._layer_name(name, "max_pool"), [x], ceil_mode=int(ceil_mode), **window)
 
     def average_pool(
         self, x: Value, kernel: Pair, *, stride: Pair | None = None, padding: Pair | str = 0, name: str | None = None
     ) -> Value:
-        """Average pooling, in which padding counts as zeros. The stride is the kernel's size unless given."""
+        """Average pooling, in which padding counts as zeros. `kernel`, `stride` and `padding` are as for `max_pool`."""
         window = _window(x, kernel, kernel if stride is None else stride, padding, 1)
         return self._node("AveragePool", self._layer_name(name, "average_pool"), [x], count_include_pad=1, **window)
 
@@ -191,16 +215,19 @@ class Builder:
         return self.flatten(pooled, name=f"{pooled.name}.flatten")
 
     def add(self, a: Value, b: Value, *, activation: str | None = None, name: str | None = None) -> Value:
+        """The sum of `a` and `b`, element by element."""
         return self._activated(self._node("Add", self._layer_name(name, "add"), [a, b]), activation)
 
     def multiply(self, a: Value, b: Value, *, name: str | None = None) -> Value:
+        """The product of `a` and `b`, element by element."""
         return self._node("Mul", self._layer_name(name, "multiply"), [a, b])
 
     def concat(self, parts: Sequence[Value], *, axis: int = 1, name: str | None = None) -> Value:
+        """The `parts` joined along `axis`, where the batch is axis 0."""
         return self._node("Concat", self._layer_name(name, "concat"), parts, axis=axis)
 
     def split(self, x: Value, sizes: int | Sequence[int], *, axis: int = 1, name: str | None = None) -> list[Value]:
-        """Parts of the given sizes, or that many equal parts."""
+        """A list of parts along `axis`. `sizes` lists their sizes, or is the number of equal parts."""
         _check_sizes("sizes", *np.ravel(sizes))
         if not -len(x.shape) <= axis < len(x.shape):
             raise InputError(f"axis must be from {-len(x.shape)} to {len(x.shape) - 1}, not {axis}.")
@@ -210,18 +237,19 @@ class Builder:
         return self._add(helper.make_node("Split", self._names([x, self._literal(parts)]), outputs, name, axis=axis))
 
     def flatten(self, x: Value, *, name: str | None = None) -> Value:
+        """Each sample as one vector."""
         return self._node("Flatten", self._layer_name(name, "flatten"), [x])
 
     def reshape(self, x: Value, shape: Sequence[int], *, name: str | None = None) -> Value:
-        """`shape` leaves out the batch. One size may be -1, and 0 keeps the size that the axis has."""
+        """The same values in another `shape`, without the batch. One size may be -1, and 0 keeps an axis's size."""
         return self._node("Reshape", self._layer_name(name, "reshape"), [x, self._literal([0, *shape])])
 
     def transpose(self, x: Value, axes: Sequence[int], *, name: str | None = None) -> Value:
-        """`axes` is the new order, with the batch as axis 0."""
+        """The axes in the order `axes`, with the batch as axis 0."""
         return self._node("Transpose", self._layer_name(name, "transpose"), [x], perm=list(axes))
 
     def embedding(self, tokens: Value, entries: int, width: int, *, name: str | None = None) -> Value:
-        """A row of a learnt table for each token."""
+        """For each token, a row of a learnt table that has `entries` rows of `width` numbers."""
         _check_sizes("entries and width", entries, width)
         name = self._layer_name(name, "embedding")
         return self._node(
@@ -233,7 +261,10 @@ class Builder:
     ) -> Value:
         """Multi-head self-attention on (batch, length, width), with its four dense layers.
 
-        `mask` is added to the scores, which are (batch, heads, length, length).
+        Args:
+            heads: their number, which must divide the width.
+            causal: let each position see only itself and those before it.
+            mask: added to the scores, which are (batch, heads, length, length).
         """
         _check_sizes("heads", heads)
         width = x.shape[-1]

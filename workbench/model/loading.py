@@ -38,16 +38,19 @@ def load_model(
     weight_inputs: Names = None,
     outputs: Names = None,
 ) -> Model:
-    """Load a zoo name, a model's file, or an ONNX, PyTorch or Keras model in memory.
+    """Load a network, and return a `Model`.
 
-    A file is ONNX, TFLite, a TensorFlow `.meta` or a SCALE-Sim topology in `.csv`.
-    `dims` binds symbolic dimensions by name and `batch` sets the batch size, which is otherwise the file's or 1.
-    A PyTorch module needs `example_inputs`: a tensor, a tuple of them, or a dict of keyword arguments.
-    A JSON file with a `model_type`, or a folder with a `config.json`, is a Hugging Face decoder, whose `dims` are
-    `prompt_tokens` and `output_tokens`. Any other `.json` or `.json.gz` is a SimDIT spec, for systolic hardware only.
-    `weight_inputs` names the inputs of an ONNX graph that are really weights, with wildcards. By default they are
-    inferred, and `[]` says that there are none.
-    `outputs` cuts the graph at these tensors or layers, and leaves out all that they do not need.
+    Args:
+        source: a built-in model's name, a file, or an ONNX, PyTorch or Keras model in memory. A file is ONNX, TFLite, a
+            TensorFlow `.meta` or a SCALE-Sim topology in `.csv`. A JSON file with a `model_type`, or a folder with a
+            `config.json`, is a Hugging Face decoder. Any other `.json` or `.json.gz` is a SimDIT spec, for systolic
+            hardware only.
+        dims: sizes that the model leaves open, by name. A decoder's are `prompt_tokens` and `output_tokens`.
+        batch: the samples in a batch. By default the file's, or 1.
+        example_inputs: what a PyTorch module is traced with: a tensor, a tuple of them, or a dict of keyword arguments.
+        weight_inputs: the inputs of an ONNX graph that are really weights, with wildcards. By default they are
+            inferred, and `[]` says that there are none.
+        outputs: tensors or layers at which to cut the graph. All that they do not need is left out.
     """
     choices = _choices(weight_inputs, outputs)
     if "outputs" in choices:

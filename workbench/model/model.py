@@ -38,7 +38,10 @@ if TYPE_CHECKING:
 class Model:
     """A network ready to be evaluated. Get one from `load_model` or `Builder.build`; it never changes.
 
-    `dims` holds the size of each named dimension other than the batch.
+    Attributes:
+        batch: the samples in a batch.
+        dims: the size of each named dimension other than the batch.
+        history: on a model that `fit` returned, a row for each epoch, with its loss, accuracy and speed.
     """
 
     history: pd.DataFrame | None = None  # Set on the model that `fit` returns.
@@ -67,6 +70,7 @@ class Model:
 
     @property
     def name(self) -> str:
+        """What results call it. It can be set."""
         return self._bound.name
 
     @name.setter
@@ -118,7 +122,7 @@ class Model:
         return self._bound.primitives
 
     def element_type(self, name: str) -> np.dtype:
-        """Of the input or output with that name."""
+        """The NumPy type of the input or output with that name."""
         return self._bound.dtype(name)
 
     def with_batch(self, batch: int) -> Model:
@@ -222,8 +226,11 @@ class Model:
     ) -> TrainingGraph:
         """One training step, as a model that takes inputs and labels and gives the loss and the updated weights.
 
-        `loss` is "cross_entropy", "mse", or "output" for a model that computes its own. `optimizer` is "sgd",
-        "momentum", "adam", or None to get the gradients. `frozen` names layers or weights that are not to be learnt.
+        Args:
+            loss: `cross_entropy`, `mse`, or `output` for a model that computes its own.
+            optimizer: `sgd`, `momentum`, `adam`, or None to get the gradients.
+            learning_rate: by default 0.01, or 0.001 for `adam`.
+            frozen: the names of layers or weights that are not to be learnt.
         """
         recipe = Recipe.of(loss, optimizer, learning_rate, frozen)
         if recipe not in self._training_graphs:
@@ -245,10 +252,16 @@ class Model:
         seed: int = 0,
         progress: bool = True,
     ) -> Model:
-        """Train on the samples `x` with labels `y`, and return the trained model, whose `history` has each epoch.
+        """Train on your computer, and return the trained model, whose `history` has each epoch.
 
-        Both hold samples along their first axis, in a dict or a list if the model has several inputs or outputs.
-        `batch` is the model's, or 32 if that is 1. `validation` is an (x, y) to score after each epoch.
+        Args:
+            x, y: the samples and their labels, along the first axis. For several inputs or outputs, a dict or a list.
+            epochs: how often to go through the samples.
+            batch: the samples in a step. By default the model's, or 32 if that is 1.
+            loss, optimizer, learning_rate, frozen: as for `training_graph`.
+            validation: an (x, y) to score after each epoch.
+            seed: of the order of the samples.
+            progress: show a progress bar.
         """
         from workbench.model.training.fitting import fit
 

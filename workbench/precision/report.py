@@ -27,24 +27,37 @@ class LayerLoss:
 
 @dataclass(frozen=True, repr=False)
 class AccuracyReport:
-    """How far a chip's outputs are from the float model's, and which layers and effects are the cause."""
+    """How far a chip's outputs are from the float model's, and which layers and effects are the cause.
+
+    Attributes:
+        snr_db: the power of the float model's outputs over that of the error.
+        top1_agreement: the share of predictions that are the float model's.
+        accuracy: the share that match the labels, or None without labels.
+        float_accuracy: the same share for the float model.
+        inputs: what was run, in words.
+    """
 
     snr_db: float
-    top1_agreement: float | None  # the share of predictions that are the float model's
-    accuracy: float | None  # the share that match the labels
+    top1_agreement: float | None
+    accuracy: float | None
     float_accuracy: float | None
-    inputs: str  # what was run, in words
+    inputs: str
     _losses: Mapping[str, LayerLoss]
 
     def to_dict(self) -> dict[str, Any]:
+        """The attributes by name."""
         return {name: getattr(self, name) for name in ("snr_db", *self._shares(), "inputs")}
 
     @cached_property
     def layers(self) -> pd.DataFrame:
-        """One row per layer on crossbars, or on a systolic array.
+        """A row for each layer on crossbars, or on a systolic array.
 
-        `snr_db` is what the model would have if that layer alone were on the chip, and the columns of the effects
-        divide it further. These are first-order estimates. `cumulative_snr_db` is measured at the layer's output.
+        Columns:
+            layer: its name.
+            snr_db: what the model would have if this layer alone were on the chip, to first order.
+            cumulative_snr_db: measured at the layer's own output, with every layer on the chip.
+            worst_effect: the effect that adds most to this layer's error.
+            *_snr_db: its `snr_db` with only the effect of that name.
         """
         import pandas as pd
 
@@ -63,7 +76,13 @@ class AccuracyReport:
 
     @cached_property
     def effects(self) -> pd.DataFrame:
-        """The `snr_db` that each effect alone would give, to first order, and its share of the noise. Worst first."""
+        """A row for each source of error, worst first.
+
+        Columns:
+            effect: its name.
+            snr_db: what this effect alone would give, to first order.
+            share: its share of the noise.
+        """
         import pandas as pd
 
         ratios = {effect: sum(loss.effects[effect] for loss in self._losses.values()) for effect in EFFECTS}

@@ -16,7 +16,13 @@ PACKAGES = ("numpy", "numba", "onnx", "onnxruntime")  # those whose arithmetic o
 class Provenance:
     """What is needed to get the same numbers again. Print it, or store `to_dict()` as JSON.
 
-    `command` is None if no command can give them. `notes` say why, or what to do before running it.
+    Attributes:
+        versions: of workbench, its cost models, Python and the packages whose arithmetic reaches a result.
+        models: each with its digest and dimensions.
+        hardware: each as a preset and its changes, or else by how it differs from the nearest preset.
+        options: the mode, the seed and the other settings.
+        command: one that gives the same numbers, or None if no command can.
+        notes: why there is none, or what to do before running it.
     """
 
     versions: dict[str, Any]
@@ -27,6 +33,7 @@ class Provenance:
     notes: list[str]
 
     def to_dict(self) -> dict[str, Any]:
+        """The attributes as plain data."""
         return asdict(self)
 
     def __repr__(self) -> str:

@@ -33,10 +33,13 @@ Place = tuple[float, ...]  # a point in the sampler's coordinates, one for each 
 
 @dataclass(frozen=True)
 class Range:
-    """The values from `low` to `high`, both included.
+    """The values to try for one name of a space.
 
-    Without a `step`, these are all whole numbers for a field that counts, and all real numbers otherwise. With `log`,
-    each decade is sampled alike, and a `step` is a factor: `Range(32, 512, 2, log=True)` is the powers of two.
+    Attributes:
+        low, high: the ends, both included.
+        step: the distance between values. Without one, they are all whole numbers for a field that counts, and all real
+            numbers otherwise.
+        log: sample each decade alike. A `step` is then a factor: `Range(32, 512, 2, log=True)` is the powers of two.
     """
 
     low: float

@@ -48,26 +48,13 @@ MAX_ROWS = 200_000
 class Study(Findings):
     """A sweep. Making one checks its arguments and reads what `out` already holds; `run` evaluates.
 
-    Tables may be read, and `stop` called, from another thread while it runs.
+    The arguments are those of `sweep`. Tables may be read, and `stop` called, from another thread while it runs.
 
-    Args:
-        models: a model, anything that `load_model` takes, or a list of them.
-        hardware: the base design, anything that `load_hardware` takes, or a list of them, of any kinds.
-        space: for each hardware field, dimension, `GLOB:weight_bits`, `batch` or `mapping` that varies, its choices or
-            a `Range`. Among several bases, what stands under a base's name is its alone.
-        objectives: result or derived columns, or a dict that gives each a direction, `min` or `max`. By default
-            latency, energy and, where the hardware has one, area. In generation, the first two are those of tokens.
-        limits: the most that a column may be in a design of the front: a number for every model, or a dict by model.
-        floors: the least, likewise.
-        derived: columns of your own, each a formula of result columns and fields.
-        tied: fields that follow others, each with its formula.
-        where: a formula, or a list of them, that a point must meet to be tried. It may also be a function of the
-            point, a dict of the varied values, but a folder cannot store that.
-        rate_samples_s: the rate at which power and energy are taken: a number for every model, or a dict by model.
-        layer_bits: fixed widths for single layers, as for `evaluate`.
-        sampler: one of `SAMPLERS`. By default the first, or that of the sweep that is resumed.
-        data: inputs for `snr_db`, as for `evaluate`.
-        out: a folder that keeps every finished trial. Without one, nothing is written.
+    Attributes:
+        models, varied: the names of the models, and those of the space.
+        size: the points of the space, or None if it has a range of real numbers.
+        space, objectives, limits, floors, derived, tied, where, rate_samples_s, layer_bits, seed, sampler, mode,
+            fidelity, mapping, out: its settings, for reading.
     """
 
     def __init__(
@@ -145,11 +132,24 @@ class Study(Findings):
         return base.name, Rules(self.bases[base.name], base.space, base.tied, ()).completed(point)
 
     def robustness(self, draws: int = DRAWS, *, seed: int = 0, jobs: int = 1, progress: bool = True) -> pd.DataFrame:
-        """How each trial fares when all are priced again under `draws` draws of the component models' known error.
+        """A row for each trial: how it fares when all are priced again under draws of the components' known error.
 
-        The columns are `trial`, `front_share`, `within_limits_share`, `on_front` and `twin`: for a design of the
-        front, the nearest trial that cannot be told from it. Trials that were stored without breakdowns are first
-        evaluated again, by `jobs` processes.
+        A draw multiplies each component's energy, and apart from that its area, by its known factor of error to the
+        power of a normal random number. Power, efficiency and derived columns follow.
+
+        Args:
+            draws: how many to make.
+            seed: of the draws.
+            jobs: processes for the trials of an earlier release, which have no figures by component. They are evaluated
+                again for those, in memory, and their rows stay as they are.
+            progress: show a bar meanwhile.
+
+        Columns:
+            trial: as in `results`.
+            front_share: the share of the draws in which it is on the front.
+            within_limits_share: the share in which it keeps every limit and floor.
+            on_front: whether it is on the front with no error.
+            twin: for a design of the front, the nearest trial that cannot be told from it.
         """
         check_count("draws", draws, 1)
         check_count("seed", seed, 0)
@@ -177,7 +177,7 @@ class Study(Findings):
         return self.robustness() if last is None and self._pricing.is_quick(outcomes) else last
 
     def provenance(self) -> Provenance:
-        """A record to print: the versions, models, hardware and options, and a command that makes the sweep again."""
+        """The `Provenance`: the versions, models, hardware and options, and a command that makes the sweep again."""
         from workbench.model import load_model
         from workbench.search.provenance import of_sweep
 
@@ -211,11 +211,7 @@ class Study(Findings):
         """Evaluate until the sweep has `trials` trials in all, or its space has no more points.
 
         Args:
-            jobs: local worker processes.
-            client: a Dask client, whose workers are used in place of local ones.
-            scheduler: the address of a Dask scheduler, likewise.
-            time_limit_s: a trial that takes longer is ended, and becomes an `error` row.
-            progress: show a progress bar.
+            jobs, client, scheduler, time_limit_s, progress: as for `sweep`.
             on_row: called with each new row, a dict, once it is stored.
         """
         self._run(trials, Staffing(jobs, client, scheduler, time_limit_s), progress, on_row)
@@ -261,7 +257,12 @@ class Study(Findings):
         progress: bool = True,
         on_row: Callable[[Row], Any] | None = None,
     ) -> pd.DataFrame:
-        """Evaluate the front again at a higher fidelity, and return its rows of `refined`. The rest is as for `run`."""
+        """Evaluate the front again, and return its rows of `refined`. Chips that have no simulator are passed over.
+
+        Args:
+            fidelity: `simulate` or `verify`. It must be higher than the sweep's own.
+            jobs, client, scheduler, time_limit_s, progress, on_row: as for `run`.
+        """
         able = check_refinement(self, fidelity)
         _check_reporting(progress, on_row)
         with self._session(fidelity, Staffing(jobs, client, scheduler, time_limit_s)) as (ledger, workers):
@@ -337,9 +338,37 @@ def sweep(
     time_limit_s: float | None = None,
     progress: bool = True,
 ) -> Study:
-    """Search a space of designs for the best trade-offs. With `out`, the same call resumes.
+    """Search a space of designs for the best trade-offs, and return the `Study`. With `out`, the same call resumes.
 
-    This makes a `Study` and runs it. `Study` and `Study.run` describe the arguments.
+    Args:
+        models: a model, anything that `load_model` takes, or a list of them.
+        hardware: the base chip, anything that `load_hardware` takes, or a list of them, of any kinds.
+        space: for each hardware field, dimension, `GLOB:weight_bits`, `batch` or `mapping` that varies, its choices or
+            a `Range`. Among several bases, what stands under a base's name or kind is its alone.
+        objectives: result or derived columns, or a dict that gives each a direction, `min` or `max`. By default
+            latency, energy and, where the hardware has one, area. In generation, the first two are those of tokens.
+        limits: for each column, the most that it may be on the front: a number for every model, or a dict by model.
+        floors: the least, likewise.
+        derived: columns of your own, each a formula of result columns and fields.
+        tied: fields that follow others, each with its formula.
+        where: a formula, or a list of them, that a point must meet to be tried. It may also be a function of the point,
+            a dict of the varied values. A folder cannot store that, so on resuming it is compared by its answers on a
+            sample of points.
+        rate_samples_s: the rate at which power and energy are taken: a number for every model, or a dict by model.
+        layer_bits: fixed widths for single layers, as for `evaluate`. A model that has no such layer passes one over.
+        trials: how many points to try in all, stored ones included. A space with no more is evaluated whole.
+        seed: of the search, and of random inputs and noise.
+        sampler: `bayes`, `nsga2`, `tpe`, `random` or `grid`. By default `bayes`, or that of the sweep that is resumed.
+            `grid` changes the last name fastest, and needs a step in a range of real numbers.
+        mode, fidelity, mapping: as for `evaluate`.
+        data: inputs, and labels if any, as for `evaluate`. Giving them, or naming `snr_db`, fills that column.
+        out: a folder that keeps every finished trial. Without one, nothing is written.
+        jobs: local worker processes. A lone worker is the calling process, unless there is a time limit or the last run
+            ended in the middle of a trial.
+        client: a Dask client, whose workers are used in place of local ones, with a trial on each of their threads.
+        scheduler: the address of a Dask scheduler, likewise.
+        time_limit_s: a trial that takes longer is ended, and becomes an `error` row. Resuming does not repeat it.
+        progress: show a progress bar.
     """
     given = locals()
     study = Study(**{name: given[name] for name in inspect.signature(Study).parameters})

@@ -25,7 +25,12 @@ _NOT_FIELDS = {"trial", "within_limits", "on_front", *COLUMNS, *_REFINED}
 
 
 def plot_comparison(entries: Entries, x: str = "latency_ms", y: str = "energy_pj") -> go.Figure:
-    """Named results as diamonds, and the fronts of named sweeps as dots, one series for each model."""
+    """Named results as diamonds, and the fronts of named sweeps as dots, one series for each model.
+
+    Args:
+        entries: as for `comparison_table`.
+        x, y: the columns on the axes.
+    """
     for column in x, y:
         check_choice("column", column, _columns(entries))
     everything = {name: rows.reindex(columns=[*rows, *({x, y} - {*rows})]) for name, rows in _series(entries).items()}
@@ -50,10 +55,17 @@ def plot_comparison(entries: Entries, x: str = "latency_ms", y: str = "energy_pj
 
 
 def comparison_table(entries: Entries, best: str = "latency_ms", *, per_model: bool = False) -> pd.DataFrame:
-    """A row is one model on one design: the result columns, `trial`, and the design's fields, first those that differ.
+    """Results and sweeps side by side. A row is one model on one design.
 
-    A sweep is shown by the one design of its front with the `best` column, as a mean over its models. With `per_model`,
-    each model has its own best design within the limits instead. A sweep with no such design has a row that says why.
+    It has the result columns, `trial`, and the design's fields, first those that differ. A sweep with no design within
+    its limits has a row that says why.
+
+    Args:
+        entries: a dict from a name to a result, a sweep, or a table of one sweep's rows. To join several sweeps in a
+            table, drop the column `trial`, and each row counts as a design. A CSV file lacks the objectives, so a
+            selection from its trials has the front of the default ones.
+        best: a sweep is shown by the one design of its front that is best in this column, as a mean over its models.
+        per_model: show each model's own best design instead, among all trials in which it keeps the limits.
     """
     check_choice("column", best, _columns(entries))
     check_switch("per_model", per_model)

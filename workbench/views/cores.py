@@ -20,7 +20,7 @@ _MOST_NUMBERED_CORES = 300
 
 
 def plot_mesh(result: Result, color: str = "layer") -> go.Figure:
-    """The chip's cores in place, coloured by their busiest `"layer"` or by their `"load"`."""
+    """The chip's cores in place. `color` is `"layer"`, for the one that keeps each busiest, or `"load"`."""
     check_choice("color", color, ("layer", "load"))
     cores = result.cores
     if cores.empty:
@@ -39,7 +39,7 @@ def plot_mesh(result: Result, color: str = "layer") -> go.Figure:
 
 
 def plot_timeline(result: Result, color: str = "layer") -> go.Figure:
-    """Each core's work over time, coloured by `"layer"` or by `"activity"`."""
+    """Each core's work over time. `color` is `"layer"` or `"activity"`."""
     check_choice("color", color, ("layer", "activity"))
     if result.timeline.empty:
         return style.notice("This result has no timeline.")

@@ -30,7 +30,15 @@ def write_report(
     study: Study | None = None,
     comparison: compare.Entries | None = None,
 ) -> None:
-    """Write a report on a result (with the fields of its `hardware`), a sweep, a comparison, or several of them."""
+    """Write one HTML file that opens offline, on a result, a sweep, a comparison, or several of them.
+
+    Args:
+        path: the file.
+        result: a `Result`.
+        hardware: its design, whose fields are then listed.
+        study: a `Study`.
+        comparison: named results and sweeps, as for `comparison_table`.
+    """
     if not isinstance(comparison, Mapping | None):
         raise InputError(f"`comparison` must map names to results or sweeps, not be a {type(comparison).__name__}.")
     if result is None and study is None and not comparison:

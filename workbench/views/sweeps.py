@@ -33,10 +33,14 @@ def plot_front(
     *,
     robustness: bool | None = None,
 ) -> go.Figure:
-    """Every design that fits, on two columns, with the Pareto front in colour and trial `selected` ringed.
+    """Every design that fits, on two columns, with the front in colour.
 
-    With `robustness`, a dot grows with its `front_share`, and designs that cannot be told apart are joined. By default
-    it is shown if it takes no more than a moment.
+    Args:
+        sweep: a `Study`, or rows of its `results`.
+        x, y: the columns. By default the first two objectives.
+        selected: the number of a trial to ring.
+        robustness: make a dot grow with its `front_share`, and join designs that cannot be told apart. By default this
+            is done for up to 2,000 designs, where it takes only a moment.
     """
     trials, sure = gather(sweep), _robustness(sweep, robustness)
     selected = None if selected is None else whole_number(selected, "selected", 0)
@@ -164,7 +168,13 @@ def plot_importance(sweep: Study | pd.DataFrame) -> go.Figure:
 def plot_heat_map(
     sweep: Study | pd.DataFrame, x: str | None = None, y: str | None = None, value: str | None = None
 ) -> go.Figure:
-    """The best `value` within the limits for each pair of two knobs. A cross marks a pair that was tried in vain."""
+    """The best value within the limits for each pair of two varied names. A cross marks a pair that was tried in vain.
+
+    Args:
+        sweep: a `Study`, or rows of its `results`.
+        x, y: the two names. By default the first two of the space.
+        value: the column to show. By default the first objective.
+    """
     trials = gather(sweep)
     if len(trials.knobs) < 2:
         return style.notice("A heat map needs a sweep of at least two knobs.")

@@ -26,7 +26,7 @@ _MOST_OPERATORS = 4
 
 
 def plot_counts(analysis: Analysis, columns: Sequence[str] = _MAIN) -> go.Figure:
-    """Some of the counts, side by side, for each layer. Colour is the layer's operator, or a decoder's phase."""
+    """The counts that `columns` names, side by side, for each layer. Colour is its operator, or a decoder's phase."""
     layers = _bound_layers(analysis)
     if layers.empty:
         return style.notice("This model has no layers.")
@@ -44,7 +44,7 @@ def plot_counts(analysis: Analysis, columns: Sequence[str] = _MAIN) -> go.Figure
 
 
 def plot_roofline(analysis: Analysis, hardware: Hardware | str) -> go.Figure:
-    """The rate that the hardware's peaks allow each layer, if all of its bytes cross the main memory's port.
+    """The rate that the peaks of `hardware` allow each layer, if all of its bytes cross the main memory's port.
 
     A marker's area is the layer's share of the time at those rates. Hardware that keeps weights or activations on the
     chip moves fewer bytes, and can do better than the slope. A decoder's prefill and decode are drawn apart.
@@ -92,7 +92,10 @@ def plot_roofline(analysis: Analysis, hardware: Hardware | str) -> go.Figure:
 
 
 def plot_growth(table: pd.DataFrame, columns: Sequence[str] = _MAIN) -> go.Figure:
-    """Counts along the first dimension that varies in a table from `Analysis.grid`, with lines for the others."""
+    """The counts that `columns` names, along the first dimension that varies in a table from `Analysis.grid`.
+
+    The other dimensions have a line for each size.
+    """
     dimensions = [name for name in table if name not in COUNT_COLUMNS]
     if not dimensions:
         raise InputError("plot_growth takes the table that Analysis.grid returns.")

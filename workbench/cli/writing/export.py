@@ -27,16 +27,21 @@ def export(
     kind: Annotated[str, Option("--format", metavar="FORMAT", help=f"One of {', '.join(FORMATS)}.")] = "onnx",
     mode: Annotated[str, Option("--mode", metavar="MODE", help="inference, or training for one step.")] = "inference",
     loss: Annotated[
-        str | None, Option("--loss", metavar="LOSS", help="cross_entropy (the default), mse or output.")
+        str | None, Option("--loss", metavar="LOSS", help="In training: cross_entropy (the default), mse or output.")
     ] = None,
-    optimizer: Annotated[str | None, Option(metavar="NAME", help="momentum (the default), sgd or adam.")] = None,
+    optimizer: Annotated[
+        str | None, Option(metavar="NAME", help="In training: momentum (the default), sgd or adam.")
+    ] = None,
     dims: a.Dim = None,
     batch: a.Batch = None,
     weight_inputs: a.WeightInputs = None,
     output_at: a.OutputAt = None,
     as_json: a.Json = False,
 ) -> None:
-    """Write a model, or its training step, for another tool."""
+    """Write a model, or its training step, for another tool.
+
+    The JSON has `model`, `mode`, `format`, `status`, `out` and `warnings`.
+    """
     kind, mode = kind.lower(), mode.lower()
     check_choice("--format", kind, FORMATS)
     check_choice("--mode", mode, _MODES)

@@ -14,7 +14,9 @@ Formats = Annotated[
     list[str] | None,
     Option("--format", metavar="A,B", help="Of figures: pdf, svg, png. Of tables: tex, md. By default pdf,tex."),
 ]
-Width = Annotated[str | None, Option(metavar="column|page|MM", help="Of figures. By default a column's.")]
+Width = Annotated[
+    str | None, Option(metavar="column|page|MM", help="Of figures: column (the default), page, or millimetres.")
+]
 
 
 def report(
@@ -26,7 +28,12 @@ def report(
     y: Annotated[str | None, Option("--y", metavar="COLUMN", help="The front's vertical axis.")] = None,
     as_json: a.Json = False,
 ) -> None:
-    """Write a sweep's figures and its front for a paper."""
+    """Write a sweep's figures and its front for a paper.
+
+    The folder also gets the record that reproduces the sweep. Figures need Chrome or Chromium, and tables do not.
+
+    The JSON has `out`, and `files` as a list of names.
+    """
     with only_ours_on_stdout():
         from workbench.search import load_sweep
         from workbench.views.paper.folder import sweep_parts, write_parts

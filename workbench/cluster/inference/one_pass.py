@@ -1,4 +1,23 @@
-"""One pass of any model on a cluster. In throughput mode, the stages of a pipeline work on different batches."""
+"""One pass of any model on a cluster. In throughput mode, the stages of a pipeline work on different batches.
+
+Layers:
+    stage: its pipeline stage.
+    macs, memory_bytes: its multiply-accumulates and its traffic to memory, on all devices together.
+
+Components:
+    compute, memory, idle: the energy of products, of streaming memory, and of the idle power.
+
+Activities:
+    forward: all work.
+
+Resources:
+    compute: products on the matrix units.
+    vector units: attention for one token, where it cannot use the matrix units.
+    memory: streaming the devices' memory.
+    launch: starting kernels.
+    device links, network: the links inside a node, and those between nodes.
+    pipeline: waiting for other stages.
+"""
 
 from functools import partial
 

@@ -48,6 +48,7 @@ class Findings:
 
     @property
     def trial_count(self) -> int:
+        """The trials that are finished."""
         return len(self._trials.outcomes)
 
     @property
@@ -57,19 +58,38 @@ class Findings:
 
     @property
     def results(self) -> pd.DataFrame:
-        """One row per trial and model. Refined trials also have columns such as `simulate_latency_ms`."""
+        """A row for each trial and model.
+
+        It has every result column, and what is varied, tied or derived. The other hardware fields that are set come
+        last.
+
+        Columns:
+            trial: its number, from 0.
+            hardware: the name of its base chip.
+            within_limits: whether every model of the trial is `ok`, and keeps the limits and floors. It is there only
+                in a sweep that has some.
+            rate_samples_s: the model's rate, in a sweep that has one.
+            accuracy, top1_agreement: as in an `AccuracyReport`, in a sweep that names them.
+            simulate_*, verify_*: the result columns at that fidelity, such as `simulate_latency_ms`, for the trials
+                that were refined.
+            on_front: whether the trial is on the front. Only exported files have it.
+        """
         outcomes = self._outcomes()
         return self._table(outcomes, sorted(outcomes))
 
     @property
     def front(self) -> pd.DataFrame:
-        """The rows of the trials within the limits that no other beats, best first objective first."""
+        """The rows of `results` for the trials within the limits that no other beats, best first objective first."""
         outcomes = self._outcomes()
         return self._table(outcomes, self._front_trials(outcomes))
 
     @property
     def refined(self) -> pd.DataFrame:
-        """The rows that `refine` made, in the front's order, beside the sweep's own: `estimate_latency_ms`."""
+        """The rows that `refine` made, in the front's order. They have the columns of `results`, at the new fidelity.
+
+        Columns:
+            estimate_*: the sweep's own figures, such as `estimate_latency_ms`. The prefix is the sweep's fidelity.
+        """
         refined, outcomes, goals = self._trials.refined.copy(), self._outcomes(), self._setup.goals
         order = sorted(refined, key=lambda key: (key[0], tables.costs(goals, outcomes.get(key[1])), key[1]))
         beside = {(self.fidelity, number): outcome for number, outcome in outcomes.items()}
@@ -80,8 +100,10 @@ class Findings:
         return dict(tables.point_of(trial, self._trials.points))
 
     def export(self, path: str | os.PathLike[str]) -> None:
-        """Write `results` to a `.csv` or `.parquet` file, with a column `on_front` added; or the front's main columns
-        to a `.tex` or `.md` file.
+        """Write `results` to a `.csv` or `.parquet` file, with a column `on_front` added.
+
+        A `.tex` or `.md` file gets the front's main columns instead. In CSV, text that a spreadsheet would run as a
+        formula starts with an apostrophe.
         """
         file = user_path(path)
         save_as(path, table_file(self.front if is_for_reading(file) else self._exported(), file))

@@ -1,4 +1,9 @@
-"""Bayesian search: of some hundreds of candidates, the one that is expected to add most to the front's hypervolume."""
+"""Bayesian search: of some hundreds of candidates, the one that is expected to add most to the front's hypervolume.
+
+Gaussian processes predict the objectives, whether a design fits and whether it keeps the limits. Area is known
+without compiling, so a design that is past an area limit, or whose fields contradict each other, gets a trial only when
+no other is found.
+"""
 
 from collections.abc import Callable, Sequence
 from itertools import islice

@@ -1,4 +1,23 @@
-"""From a plan to a result: energy, the result columns and the tables."""
+"""From a plan to a result: energy, the result columns and the tables.
+
+Layers:
+    fused: the operations that take its results at once.
+    dataflow: what stays in the array.
+    used_core_count: the cores that share the layer.
+    samples: how many go through the network together.
+    kept_weight_bytes, kept_activation_bytes, tile_bytes: what the SRAM holds meanwhile.
+    shared_memory_bits: all reads and writes of the SRAM.
+
+Components:
+    engines: the feeders, accumulators and pooling at the edges of each array.
+    dma: the engine that moves data to and from DRAM.
+    clock_tree: the clock's distribution, whose area is counted with the logic.
+    shared_memory: the SRAM.
+    network: the routers between cores.
+
+Resources:
+    global memory: waiting for DRAM.
+"""
 
 import math
 from collections.abc import Callable

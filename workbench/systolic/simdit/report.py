@@ -1,4 +1,17 @@
-"""From the cost of each kernel to a result: energy, the result columns and the tables."""
+"""From the cost of each kernel to a result: energy, the result columns and the tables.
+
+Layers:
+    input_buffer_bits, weight_buffer_bits, output_buffer_bits, bias_buffer_bits, vector_memory_bits: the traffic of each
+        SRAM, with its fills and drains.
+    immediate_bits, instruction_bits: the SIMD unit's constants and instruction fetches.
+
+Components:
+    input_buffer, weight_buffer, output_buffer, bias_buffer: the array's SRAMs.
+    vector_memory: the SIMD unit's SRAM.
+
+Resources:
+    input port, weight port, output port, vector port: waiting for DRAM at that port.
+"""
 
 import math
 from collections.abc import Callable, Sequence

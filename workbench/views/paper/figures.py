@@ -32,9 +32,15 @@ _AXIS = {
 
 
 def save_figure(figure: go.Figure, path: str | os.PathLike[str], *, width: str | float = "column") -> None:
-    """Write a figure for a paper, as `.pdf`, `.svg` or `.png`: in greys, with text of 7 pt. It needs kaleido.
+    """Write a figure for a paper, in greys and with text of 7.2 pt. It needs the extra `paper`, and Chrome or Chromium.
 
-    `width` is `column` (86 mm), `page` (178 mm) or a number of millimetres. The height follows from what is drawn.
+    Parallel coordinates run from top to bottom. Too many series for the fills, such as a timeline's layers, are shaded
+    in order from dark to light. Tick labels that would meet are thinned.
+
+    Args:
+        figure: any figure of `wb.views`.
+        path: ends in `.pdf` or `.svg`, which are vectors, or in `.png` (600 dpi).
+        width: `column` (86 mm), `page` (178 mm), or from 60 to 600 millimetres. The height follows from what is drawn.
     """
     suffix = user_path(path).suffix.lower()[1:]
     if suffix not in FORMATS:

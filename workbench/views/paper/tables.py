@@ -22,10 +22,14 @@ _MEASURED = [name for name in COLUMNS[COLUMNS.index("latency_ms") :] if name != 
 
 
 def format_table(table: Table, format: str = "latex", *, columns: Sequence[str] | None = None) -> str:
-    """A table as `latex` (a booktabs `tabular`) or `markdown`, with units in its headings.
+    """A table as text, with units in its headings, three significant digits, and a dash for what is missing.
 
-    Without `columns`, a sweep is its front, with what varies, the objectives and the limited columns. A result or a
-    comparison has a row for each quantity. Any other table has every column that holds something.
+    Args:
+        table: a result, a sweep, which stands for its front, or any DataFrame.
+        format: `markdown`, or `latex` for a booktabs `tabular` without a caption or page breaks.
+        columns: those to show. By default a sweep has what varies, the objectives, and what is limited or derived. A
+            result has a row for each figure, and a comparison one for each main figure and each field that differs. The
+            table of `sensitivity` has its ratios, and any other has every column that holds something.
     """
     language = {"tex": "latex", "md": "markdown"}.get(name := str(format).strip().lower(), name)
     check_choice("format", language, SUFFIXES.values())
@@ -54,7 +58,7 @@ def format_table(table: Table, format: str = "latex", *, columns: Sequence[str] 
 
 
 def save_table(table: Table, path: str | os.PathLike[str], *, columns: Sequence[str] | None = None) -> None:
-    """Write `format_table` to a `.tex` or `.md` file."""
+    """Write `format_table` of `table` and `columns` to `path`, which ends in `.tex` or `.md`."""
     if (suffix := user_path(path).suffix.lower()) not in SUFFIXES:
         raise InputError(f"Cannot tell the format of {path}: end its name in .tex or .md.")
     save_as(path, format_table(table, SUFFIXES[suffix], columns=columns).encode())
