@@ -92,7 +92,7 @@ def _notes(text: str) -> list[str]:
     """The file's opening comment, then a list: a comment above fields is about all up to the next empty line."""
     text = re.sub(r"\n +#", "", text)  # A comment beside a field goes on below it.
     opening, _, fields = text.partition("format_version")
-    items = []
+    items: list[str] = []
     for block in fields.split("\n\n"):
         above = ""
         for line in block.splitlines():
