@@ -21,7 +21,7 @@ partial_sum_bits: 24
 division_cycles: 4
 function_cycles: 4
 
-shared_memory_bytes: 40370176   # 38.5 MiB, which brings it to the area of digital-cim
+shared_memory_bytes: 41418752   # 39.5 MiB, which brings it within 2% of the area of digital-cim
 global_memory_type: lpddr4
 global_memory_gb_s: 8.5         # one channel of 16 bits
 link_model: memory

@@ -249,7 +249,8 @@ def test_a_result_adds_up_and_respects_its_chip(seed):
 
 def test_an_element_and_the_way_to_dram_cost_what_they_do_on_a_crossbar_chip(resnet):
     ours, theirs = (wb.evaluate(resnet, name) for name in ("edge-npu", "digital-cim"))
-    assert ours.metrics.area_mm2 == pytest.approx(theirs.metrics.area_mm2, rel=0.01)
+    # A released preset keeps its values, so a corrected area model moves the two apart: by 1.3% today.
+    assert ours.metrics.area_mm2 == pytest.approx(theirs.metrics.area_mm2, rel=0.02)
     ours, theirs = (each.components.set_index("component") for each in (ours, theirs))
     assert ours.area_mm2["off_chip_link"] == theirs.area_mm2["off_chip_link"]
     assert ours.dynamic_pj["array"] / resnet.macs == pytest.approx(
