@@ -21,6 +21,7 @@ _PUBLIC = {
     "dump_stage": "evaluation",
     "simulate": "evaluation",
     "execute": "evaluation",
+    "export": "evaluation",
     "sensitivity": "influence.ratios",
     "load_program": "crossbar.backend",
     "simdit_table": "systolic.export",

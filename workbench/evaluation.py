@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import importlib
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from workbench.core.errors import DeadlockError, InfeasibleError, InputError, UnsupportedError
-from workbench.core.layer_bits import LayerBits
-from workbench.core.options import OPTIONAL, Options, check_arrays, check_positive
+from workbench.core.errors import DeadlockError, InfeasibleError, InputError, UnsupportedError, WorkbenchWarning
+from workbench.core.layer_bits import LayerBits, flattened
+from workbench.core.options import OPTIONAL, Options, check_arrays, check_choice, check_positive
 from workbench.core.result import Result, failure
 
 if TYPE_CHECKING:
@@ -23,6 +25,13 @@ if TYPE_CHECKING:
     from workbench.precision import AccuracyReport
 
 STAGES = ("graph", "lower", "map", "route", "schedule", "emit")
+# Each format's writer takes a model, which for training is its `TrainingGraph`, and a path. It returns warnings.
+EXPORT_FORMATS = {
+    "onnx": "workbench.model.model:Model._write_onnx",
+    "onnx-basic": "workbench.model.exporters.basic_onnx:write_basic_onnx",
+    "simdit": "workbench.systolic.export:write_simdit",
+    "tabla": "workbench.model.exporters.tabla:write_tabla",
+}
 Kind = TypeVar("Kind", bound="Hardware")
 
 
@@ -178,6 +187,10 @@ def dump_stage(
     from workbench.crossbar import backend as crossbar
 
     check_stage(stage)
+    if stage == "graph" and (hardware is None or as_hardware(hardware).kind != "crossbar"):
+        if mode != "latency" or mapping or layer_bits:
+            raise InputError("The graph is the model's own. A mode, a mapping and widths need a crossbar chip.")
+        return str(as_model(model).graph())
     chip, options = as_crossbar(hardware), Options(mode=mode, mapping=mapping, layer_bits=layer_bits)
     check_supported(chip, options)
     return crossbar.dump_stage(as_model(model), chip, options, stage)
@@ -250,6 +263,27 @@ def calibrate(model: Any, hardware: Any, samples_s: float | Sequence[float]) -> 
     return cluster.calibrate([as_model(each) for each in models], chip, rates)
 
 
+def export(model: Any, path: str | os.PathLike[str], *, format: str = "onnx") -> None:
+    """Write a model for another tool, as `onnx`, `onnx-basic`, `simdit` or `tabla`.
+
+    For one step of training, give the model's `training_graph()`. What the other tool will misread is a warning.
+    """
+    for message in write_model(model, path, format):
+        warnings.warn(message, WorkbenchWarning, stacklevel=2)
+
+
+def write_model(model: Any, path: str | os.PathLike[str], format: str) -> list[str]:
+    """`export`, with its warnings returned."""
+    from workbench.storage.files import user_path
+
+    check_choice("format", format := str(format).lower(), EXPORT_FORMATS)
+    model, file = as_model(model), user_path(path)
+    source = user_path((model._file or {}).get("source", file.parent))
+    if file.is_file() and source.is_file() and file.samefile(source):
+        raise InputError(f"{file} is the model's own file, and would be overwritten. Choose another.")
+    return resolve_name(EXPORT_FORMATS[format])(model, file)
+
+
 def layer_names(model: Any) -> list[str]:
     """The names that a glob of `layer_bits` can match."""
     from workbench.model.widths import names_of
@@ -320,4 +354,5 @@ def _outcome(run: Callable[[], Result], model: str, chip: Hardware, options: Opt
     except (InfeasibleError, UnsupportedError, DeadlockError, MemoryError) as error:
         result = failure(error)
     result._chip = chip
+    result._widths = flattened(options.layer_bits or {})
     return result._set(model=model, hardware=chip.name, mode=options.mode, fidelity=options.fidelity)

@@ -90,7 +90,7 @@ def validate(
     weight_inputs = None if weight_inputs is None else checked_names("weight_inputs", weight_inputs)
     for mode in modes:
         check_choice("mode", mode, backend.PROGRAM_MODES)
-    for name, value in ("atol", atol), ("rtol", rtol or 0), ("timeout_s, the time limit,", timeout_s):
+    for name, value in ("atol", atol), ("rtol", rtol or 0), ("The time limit, timeout_s,", timeout_s):
         if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
             raise InputError(f"{name} must be a finite number of at least 0, not {value!r}.")
     runs = [Options(mode, "verify", mapping, seed) for mode in modes]

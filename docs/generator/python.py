@@ -19,7 +19,7 @@ _SURFACE = Path(__file__).resolve().parents[2] / "tests/public_surface.txt"
 _RETURNED = {kind.__name__: kind for kind in (Program, AccuracyReport, Strategy, Provenance, CrossbarHardware)}
 _PLOTS = " ".join(f"views.{name}" for name in views.__all__ if name.startswith("plot_"))
 _TASKS = {
-    "Models": "load_model Model Builder operator",
+    "Models": "load_model Model Builder operator export",
     "Hardware": "load_hardware Hardware CrossbarHardware calibrate",
     "Evaluating a design": "evaluate Result sensitivity accuracy AccuracyReport Strategy simdit_table",
     "Sweeps": "sweep Range load_sweep Study",

@@ -9,7 +9,7 @@ import typer
 
 from workbench import __version__
 from workbench.cli import analyze, catalogue, compile, lab, run, sensitivity, simulate, sweep, validate
-from workbench.cli.output import note
+from workbench.cli.output import in_flags, note
 from workbench.cli.writing import export, report
 from workbench.core.errors import InputError, WorkbenchError
 
@@ -57,5 +57,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         note("Error: this computer ran out of memory. Use a smaller model, batch or sweep, or a lower fidelity.")
         sys.exit(2)
     except (WorkbenchError, OSError) as error:
-        note(f"Error: {error}")
+        note(f"Error: {in_flags(str(error))}")
         sys.exit(2 if isinstance(error, InputError | OSError) else 1)

@@ -9,15 +9,16 @@ from typer import Option
 
 from workbench import evaluation
 from workbench.cli import arguments as a
-from workbench.cli.output import finish, note, only_ours_on_stdout, say
+from workbench.cli.output import finish, note, only_ours_on_stdout, say, say_json
 from workbench.core.errors import InfeasibleError, InputError, UnsupportedError
 
 _DUMP = f"Print what a stage makes, in place of the estimate: {', '.join(evaluation.STAGES)}."
+_HW = "A crossbar preset or hardware file. Only --dump graph needs none."
 
 
 def compile(
     model: a.ModelName,
-    hw: a.Hw,
+    hw: Annotated[str | None, Option("--hw", metavar="HW", help=_HW)] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The program's directory. --dump needs none.")] = None,
     changes: a.Set = None,
     dims: a.Dim = None,
@@ -43,18 +44,31 @@ def compile(
         evaluation.check_stage(dump)
     elif out is None:
         raise InputError("Give --out DIR to write the program, or --dump STAGE to print a stage.")
+    if hw is None and (dump != "graph" or out or changes):
+        raise InputError("Give --hw, a crossbar preset or hardware file.")
+    if (listing or text) and out is None:
+        note("Warning: --listing and --text change nothing without --out DIR.")
     written = []
     options: dict[str, Any] = {"mapping": mapping, "layer_bits": a.layer_widths(layer_bits)}
     with only_ours_on_stdout():
-        chip = evaluation.as_crossbar(a.chip_from(hw, changes))
+        chip = None if hw is None else a.chip_from(hw, changes)
+        if dump != "graph" or out:
+            evaluation.as_crossbar(chip)
         network = a.model_from(model, dims, batch, weight_inputs, output_at)
+    mode = mode or "latency"  # A program is one pass, even of a decoder.
+    if chip is None or chip.kind != "crossbar":
+        _say_graph(network, as_json, mode=mode, **options)
+        return
+    with only_ours_on_stdout():
+        if mode == "generation":
+            evaluation.compile(network, chip, mode=mode)  # which refuses it, before a whole request is costed
         values = evaluation.evaluate(network, chip, mode=mode, **options).to_dict()
         if dump:
             with suppress(InfeasibleError, UnsupportedError):  # the stage is not reached, and `values` say why
-                values["dump"] = evaluation.dump_stage(network, chip, dump, mode=values["mode"], **options)
+                values["dump"] = evaluation.dump_stage(network, chip, dump, mode=mode, **options)
         if values["status"] == "ok" and out:
             start_s = time.perf_counter()
-            program = evaluation.compile(network, chip, mode=values["mode"], **options)
+            program = evaluation.compile(network, chip, mode=mode, **options)
             values |= {"compile_time_s": time.perf_counter() - start_s, "instruction_count": len(program.instructions)}
             program.save(out, binary=not text, listing=listing)
             if program.extensions:
@@ -64,3 +78,17 @@ def compile(
         say(values["dump"])
     if as_json or "dump" not in values or values["status"] != "ok":
         finish(values, as_json, *written)
+
+
+def _say_graph(network: Any, as_json: bool, **options: Any) -> None:
+    heading = {"model": network.name}
+    try:
+        text = evaluation.dump_stage(network, None, "graph", **options)
+    except UnsupportedError as error:
+        if as_json:
+            say_json(heading | {"status": error.status, "reason": str(error)})
+        raise
+    if as_json:
+        say_json(heading | {"status": "ok", "reason": None, "dump": text})
+    else:
+        say(text)

@@ -15,12 +15,25 @@ import typer
 from workbench.core.display import band, label
 from workbench.core.result import COLUMNS, GENERATION_COLUMNS
 from workbench.core.units import is_missing, quantity
+from workbench.provenance.commands import flag_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _MEASURED = COLUMNS[COLUMNS.index("latency_ms") :]
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+# Where the library's messages name one of Python's keywords.
+_KEYWORD = re.compile(
+    r"`(mapping|snr|accuracy|strategy|layer_bits|rate_samples_s|where|tied|derived|limits|floors)`"
+    r"|(?:(?<=so )|(?<=needs ))`(data)`"
+    r"|(?<=, )(rate_samples_s|sim_time_ms|time_limit_s|timeout_s)(?=, (?:must|is at))"
+    r"|^(outputs|weight_inputs)(?= (?:has|needs|cuts|applies) )"
+)
+
+
+def in_flags(message: str) -> str:
+    """For a reader at a shell. A `reason` in JSON or in a table stays as Python has it."""
+    return _KEYWORD.sub(lambda match: flag_of(match[match.lastindex or 0]), message)
 
 
 def say(text: str = "") -> None:
@@ -71,7 +84,7 @@ def finish(
         how = ", ".join(filter(None, (values["mode"] and f"{values['mode']} mode", values["fidelity"])))
         say(f"{values['model'] or 'The program'} on {values['hardware']} ({how}): {values['status']}")
         if values["reason"]:
-            say(f"  {values['reason']}")
+            say(f"  {in_flags(values['reason'])}")
         ordered = (*GENERATION_COLUMNS, *_MEASURED)  # where they apply, they say most
         texts = {name: quantity(name, values[name]) for name in ordered if not is_missing(values[name])}
         for name, low, _, high in bands:

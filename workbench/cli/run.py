@@ -70,8 +70,11 @@ def run(
             raise InputError(f"Only a cluster has a strategy to save, and {chip.name} is of kind {chip.kind!r}.")
         if simdit_csv and chip.kind != "systolic":
             raise InputError(f"Only a systolic chip has SimDIT's columns, and {chip.name} is of kind {chip.kind!r}.")
+        network = a.model_from(model, dims, batch, weight_inputs, output_at)
+        if save_strategy and (mode or evaluation.default_mode(chip, network)) != "training":
+            raise InputError("Only a training step has a strategy to save. Give --mode training.")
         result = evaluation.evaluate(
-            a.model_from(model, dims, batch, weight_inputs, output_at),
+            network,
             chip,
             mode=mode,
             fidelity=fidelity,

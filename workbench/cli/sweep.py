@@ -10,7 +10,6 @@ from workbench.cli import arguments as a
 from workbench.cli.output import note, only_ours_on_stdout, say, say_json
 from workbench.core.errors import InputError
 from workbench.core.units import counted
-from workbench.storage.files import save_as
 
 _HW = "A preset or a hardware file. Repeats, and then NAME: before a field of --vary, --tie or --set picks one."
 _VARY = "A field, dimension, GLOB:weight_bits, batch or mapping, with choices A,B,C or LOW:HIGH[:STEP][:log]. Repeats."
@@ -21,7 +20,6 @@ _ROBUSTNESS = (
     "robustness.csv. Later runs renew that file."
 )
 _SAMPLER = "bayes, nsga2, tpe, random or grid. By default bayes, or that of the sweep that is resumed."
-_ROBUSTNESS_FILE = "robustness.csv"
 _Repeated = list[str] | None
 
 
@@ -78,7 +76,7 @@ def sweep(
     from workbench.search.asking.bases import for_each, named_chips
     from workbench.search.asking.scopes import by_chip
     from workbench.search.designs import check_not_varied, dims_at, loaded_for
-    from workbench.search.files.export import table_file
+    from workbench.search.files.folder import ROBUSTNESS
     from workbench.search.reading.summary import as_text
     from workbench.search.study import Study, check_known_error, check_refinement
 
@@ -130,8 +128,7 @@ def sweep(
         )
         if refine:
             check_refinement(study, refine)
-        # A table from an earlier run would describe another front.
-        robustness = robustness or (out / _ROBUSTNESS_FILE).exists()
+        robustness = robustness or study._has_saved_robustness()
         if robustness:
             check_known_error(study)
         try:
@@ -142,12 +139,11 @@ def sweep(
             kept = counted(study.trial_count, "trial")
             note(f"Stopped, with {kept} kept in {out}. The same command goes on from there.")
             raise
-        sure = study.robustness(jobs=jobs) if robustness else None
+        sure = study._save_robustness(jobs) if robustness else None
         record = study.provenance() if provenance else None
     files = [out / name for name in ("front.csv", "results.csv", "results.parquet")]
     if sure is not None:
-        files.append(out / _ROBUSTNESS_FILE)
-        save_as(files[-1], table_file(sure, files[-1]))
+        files.append(out / ROBUSTNESS)
     if as_json:
         tables = {"results": study.results, "front": study.front} | ({} if sure is None else {"robustness": sure})
         summary = {"out": str(study.out), "trials": study.trial_count, "objectives": study.objectives}

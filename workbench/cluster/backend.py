@@ -63,7 +63,14 @@ def _check_trains(chip: ClusterHardware) -> None:
 def _train(model: Model, chip: ClusterHardware, options: Options) -> Result:
     strategy = _resolved(options.strategy)
     _check_trains(chip)
-    simulator = Simulator(workload_of(model, chip.optimizer), chip)
+    try:
+        workload = workload_of(model, chip.optimizer)
+    except UnsupportedError as error:
+        if model._is_training_step:
+            raise
+        model.primitives()  # If no mode can cost it, this says why.
+        raise UnsupportedError(f"{error} A cluster trains by default. For inference, use latency mode.") from None
+    simulator = Simulator(workload, chip)
     if isinstance(strategy, Strategy):
         step = simulator.simulate(placements_of(strategy, simulator, model.summary()["layer"]))
     elif strategy == "search":

@@ -19,6 +19,7 @@ from workbench.cluster.placement import Placement, allows, by_sample, completed,
 from workbench.cluster.step import Simulator
 from workbench.core.errors import InputError, UnsupportedError
 from workbench.core.options import check_choice
+from workbench.core.units import counted
 from workbench.storage.documents import read_bytes
 from workbench.storage.files import save_as
 from workbench.storage.keys import whole_number
@@ -40,7 +41,7 @@ class Strategy:
     _entries: tuple[LayerSplit, ...]
 
     def __repr__(self) -> str:
-        return f"<Strategy for {len(self._entries)} layers>"
+        return f"<Strategy for {counted(len(self._entries), 'layer')}>"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it in FlexFlow's text format."""
@@ -91,7 +92,7 @@ def _entries(words: Iterator[tuple[int, str]]) -> Iterator[LayerSplit]:
         degrees = [number(f"a degree of {name}", 1) for _ in range(rank)][::-1]
         parts, listed = math.prod(degrees), number(f"the number of device ids of {name}")
         if listed not in (0, parts):
-            raise InputError(f"{name} is split into {parts} parts, and has {listed} device ids.")
+            raise InputError(f"{name} is split into {counted(parts, 'part')}, and has {counted(listed, 'device id')}.")
         devices = tuple(number(f"a device id of {name}") for _ in range(listed))
         yield LayerSplit(name, tuple(degrees), devices or range(parts))
     if extra := next(words, None):

@@ -62,6 +62,11 @@ def checked(layer_bits: Any) -> dict[str, dict[str, int]]:
     return entries
 
 
+def flattened(layer_bits: LayerBits) -> dict[str, int]:
+    """Under the names that a sweep's columns have, such as `layer1*:weight_bits`."""
+    return {f"{glob}:{field}": bits for glob, field, bits in _flat(layer_bits)}
+
+
 def matches(glob: str, layer_name: str) -> bool:
     """Slashes that lead either are ignored. A layer's own name matches it, even if it holds brackets."""
     glob, name = glob.lstrip("/"), layer_name.lstrip("/")

@@ -198,6 +198,7 @@ class Result:
     ) -> None:
         self._values: dict[str, Any] = dict.fromkeys(COLUMNS)
         self._tables = dict(tables or {})
+        self._widths: dict[str, int] = {}  # of single layers, as `GLOB:FIELD`
         self.shortfall = shortfall
         self._set(**values)
 
@@ -209,6 +210,10 @@ class Result:
         """Fill in columns, before a user has the result. NumPy's scalars become plain ones."""
         self._values |= {name: value.item() if hasattr(value, "item") else value for name, value in values.items()}
         return self
+
+    def _design(self) -> dict[str, Any]:
+        """The widths of single layers and the hardware's fields, for tables that show them."""
+        return self._widths | (self._chip.settings() if self._chip else {})
 
     def _parts(self) -> dict[str, tuple[float, float | None]]:
         """Each component's `energy_pj` and `area_mm2`, as in `components` but cheap enough for every trial."""

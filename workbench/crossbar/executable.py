@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from workbench.core.errors import InputError
+from workbench.core.units import counted
 from workbench.crossbar.isa import DRIVEN_BITS, Op, disassemble
 
 if TYPE_CHECKING:
@@ -110,7 +111,9 @@ class Executable:
     narrow_layers: tuple[NarrowLayer, ...] = ()
 
     def __repr__(self) -> str:
-        return f"<Program {self.name!r}: {len(self.instructions):,} instructions on {len(self.core_ids)} cores>"
+        return (
+            f"<Program {self.name!r}: {len(self.instructions):,} instructions on {counted(len(self.core_ids), 'core')}>"
+        )
 
     @property
     def extensions(self) -> tuple[str, ...]:

@@ -34,6 +34,8 @@ def require_weights(model: Model) -> None:
         advice = f"export the model with its weights. {HOW_TO_DECLARE}"
         if model._generates:
             advice = "load a config.json that has its safetensors beside it."
+        else:
+            model.graph()  # Without one, the other fidelities are no help either.
         raise UnsupportedError(
             f"{model.name} has no weights, so there is nothing to verify against. "
             f"Use the `simulate` fidelity, or {advice}"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.core.errors import InputError
+from workbench.core.units import counted
 
 
 def default_shape(core_count: int) -> tuple[int, int]:
@@ -27,7 +28,7 @@ def checked_shape(core_count: int, rows: int | None, columns: int | None) -> tup
     columns = columns or -(-core_count // rows)
     if rows * columns != core_count and (rows, columns) != default_shape(core_count):
         raise InputError(
-            f"A mesh of {rows} x {columns} has {rows * columns} cores, but core_count is {core_count}. "
+            f"A mesh of {rows} x {columns} has {counted(rows * columns, 'core')}, but core_count is {core_count}. "
             "Make them agree, or leave out mesh_rows and mesh_columns."
         )
     return rows, columns

@@ -219,7 +219,8 @@ def _as_written(source: Any, example_inputs: Any, weight_inputs: Names, kept: Se
         return read_proto(source, None, declared), source.graph.name or "model"
     is_path = isinstance(source, str | os.PathLike)
     if declared is not None:
-        if not is_path or is_described(source) or source in zoo.names() or is_tflite(user_path(source)):
+        is_other = is_path and str(source).lower().endswith((".csv", ".tsv", ".meta", ".meta.gz"))
+        if not is_path or is_other or is_described(source) or source in zoo.names() or is_tflite(user_path(source)):
             raise InputError("weight_inputs applies only to an ONNX file or an onnx.ModelProto.")
         return read_file(path := user_path(source), declared), path.stem
     if not is_path:

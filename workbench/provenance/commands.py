@@ -22,6 +22,8 @@ _FLAGS = {
     "outputs": "output-at",
     "rate_samples_s": "rate",
     "time_limit_s": "time-limit",
+    "timeout_s": "time-limit",
+    "sim_time_ms": "sim-time",
 }
 
 
@@ -33,7 +35,7 @@ def command(name: str, models: Iterable[str], keywords: Mapping[str, Any], first
     """
     words = ["workbench", name, *models]
     for keyword, value in keywords.items():
-        flag = "--" + _FLAGS.get(keyword, keyword.replace("_", "-"))
+        flag = flag_of(keyword)
         if keyword == "weight_inputs" and value is not None:
             value = ",".join(value) or "none"
         if value is True:
@@ -42,6 +44,10 @@ def command(name: str, models: Iterable[str], keywords: Mapping[str, Any], first
             words += [word for each in _arguments(keyword, value) for word in (flag, each)]
     steps = " and ".join(first)
     return shlex.join(words) + (f"  # {steps} first" if steps else "")
+
+
+def flag_of(keyword: str) -> str:
+    return "--" + _FLAGS.get(keyword, keyword.replace("_", "-"))
 
 
 def located(source: str, names: Collection[str]) -> str:

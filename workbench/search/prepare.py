@@ -24,7 +24,7 @@ from workbench.search.goals import ACCURACY_COLUMNS, Goals, Objectives, default_
 from workbench.search.job import Job, Load
 from workbench.search.samplers import SAMPLERS
 from workbench.search.setup import Base, ModelEntry, Setup, data_digest, where_digest
-from workbench.search.sizes import dimensions_of
+from workbench.search.sizes import dimensions_of, fixed_sizes
 from workbench.search.space import Point
 from workbench.storage.arrays import load_arrays
 from workbench.storage.keys import as_number
@@ -61,7 +61,8 @@ def prepare(
     chips = named_chips(asked.hardware)
     spaces, ties = for_each("the space", asked.space, chips), for_each("`tied`", _or_empty(asked.tied), chips)
     models, dimensions = _models(asked.models, chips, spaces, ties)
-    bases = checked_bases(chips, spaces, ties, where, dimensions)
+    sizes = fixed_sizes(models, [name for each in (*spaces, *ties) for name in each]) if where or any(ties) else {}
+    bases = checked_bases(chips, spaces, ties, where, dimensions, sizes)
     check_choice("sampler", sampler, SAMPLERS)
     if sampler == "grid" and any(base.axes.size is None for base in bases):
         raise InputError("The grid sampler needs a step for every range of real numbers.")
@@ -176,8 +177,8 @@ def _check_measured(goals: Goals, chips: Chips, options: Options) -> None:
 
 def _check_base(job: Job, base: Base) -> None:
     """What every trial on this chip would fail on is bad input, and not a table of errors."""
-    chip, moved, fixed = job.chips[base.name], [*base.space, *base.tied], job.options.layer_bits or {}
-    widths = [f"{glob}:{field}" for glob, bits in fixed.items() for field in bits]
+    chip, moved = job.chips[base.name], [*base.space, *base.tied]
+    widths = list(layer_bits.flattened(job.options.layer_bits or {}))
     designs.check_not_varied(chip, ["mapping"] * (job.options.mapping is not None) + widths, moved)
     if base.widths:
         layers = [name for model in job.models for name in evaluation.layer_names(model)]
@@ -205,7 +206,8 @@ def _job(setup: Setup, models: Sequence[Model], chips: Collection[Hardware], dat
         Load(model, setup.rate_of(name).get("rate_samples_s"), globs)
         for model, name, globs in zip(models, goals.models, _matching_globs(setup, models), strict=True)
     )
-    bases = {x.name: Rules(chip, x.space, x.tied, x.where) for x, chip in zip(setup.bases, chips, strict=True)}
+    sizes = partial(fixed_sizes, models, (*setup.varied, *setup.tied))
+    bases = {x.name: Rules(chip, x.space, x.tied, x.where, sizes) for x, chip in zip(setup.bases, chips, strict=True)}
     return Job(loads, bases, options, goals, evaluation.evaluate_with, evaluation.COST_MODEL_VERSION)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from workbench.core.result import COLUMNS
@@ -23,6 +24,15 @@ def dimensions_of(model: Model) -> dict[str, int]:
     return {
         name: option.default for name, option in choices(getattr(model, "forward", model)).items() if name not in _TAKEN
     }
+
+
+def fixed_sizes(models: Sequence[Model], moved: Collection[str]) -> dict[str, int | None]:
+    """The batch and the dimensions that a sweep leaves as they are. One in which the models differ is None."""
+    sizes: dict[str, int | None] = {}
+    for model in models:
+        for name, size in (dimensions_of(model) | {"batch": model.batch}).items():
+            sizes[name] = size if sizes.get(name, size) == size else None
+    return {name: size for name, size in sizes.items() if name not in moved}
 
 
 def checked(name: str, value: Any) -> int:

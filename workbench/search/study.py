@@ -9,6 +9,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,7 @@ from workbench.search import driver
 from workbench.search.asking.rules import Rules
 from workbench.search.designs import chip_at
 from workbench.search.files.export import table_file
-from workbench.search.files.folder import SETUP, TABLES, Folder
+from workbench.search.files.folder import ROBUSTNESS, SETUP, TABLES, Folder
 from workbench.search.files.ledger import Ledger, Trials
 from workbench.search.goals import Objectives, Row
 from workbench.search.job import Job, Outcome
@@ -30,14 +31,16 @@ from workbench.search.reading.findings import Findings
 from workbench.search.reading.robustness import DRAWS, MAX_DRAWS, Pricing
 from workbench.search.samplers import DEFAULT_SAMPLER
 from workbench.search.setup import Setup, checked_where
+from workbench.search.sizes import fixed_sizes
 from workbench.search.space import Point
 from workbench.search.workers import Staffing, Workers, open_workers
-from workbench.storage.files import user_path
+from workbench.storage.files import save_as, user_path
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from workbench.hardware import Hardware
+    from workbench.model import Model
     from workbench.provenance.record import Provenance
 
 # Limit: Rows of a sweep, which are its trials times its models.
@@ -129,7 +132,17 @@ class Study(Findings):
     def _values(self, trial: Any) -> tuple[str, Point]:
         """The name of a trial's base, and its varied and tied values."""
         base = self._setup.base_of(point := self.point(trial))
-        return base.name, Rules(self.bases[base.name], base.space, base.tied, ()).completed(point)
+        rules = Rules(self.bases[base.name], base.space, base.tied, (), lambda: self._fixed_sizes)
+        return base.name, rules.completed(point)
+
+    @cached_property
+    def _fixed_sizes(self) -> dict[str, int | None]:
+        return fixed_sizes(self._loaded_models(), (*self._setup.varied, *self._setup.tied))
+
+    def _loaded_models(self) -> list[Model]:
+        from workbench.model import load_model
+
+        return self._job.models if self._job else [load_model(**self._model_arguments(name)) for name in self.models]
 
     def robustness(self, draws: int = DRAWS, *, seed: int = 0, jobs: int = 1, progress: bool = True) -> pd.DataFrame:
         """A row for each trial: how it fares when all are priced again under draws of the components' known error.
@@ -170,6 +183,15 @@ class Study(Findings):
                 warnings.warn(summary.older_prices(lost), WorkbenchWarning, stacklevel=2)
         return self._pricing.table(outcomes, self._front_trials(outcomes), draws, seed).copy()
 
+    def _save_robustness(self, jobs: int, progress: bool = True) -> pd.DataFrame:
+        assert self.out
+        table = self.robustness(jobs=jobs, progress=progress)
+        save_as(self.out / ROBUSTNESS, table_file(table, ROBUSTNESS))
+        return table
+
+    def _has_saved_robustness(self) -> bool:
+        return bool(self.out and (self.out / ROBUSTNESS).is_file()) and all(x._spreads() for x in self.bases.values())
+
     def _robustness_at_hand(self) -> pd.DataFrame | None:
         """The last that was asked for, if no trial has come since. Or else the usual one, if it takes only a moment."""
         outcomes = self._outcomes()
@@ -178,11 +200,9 @@ class Study(Findings):
 
     def provenance(self) -> Provenance:
         """The `Provenance`: the versions, models, hardware and options, and a command that makes the sweep again."""
-        from workbench.model import load_model
         from workbench.search.provenance import of_sweep
 
-        models = self._job.models if self._job else [load_model(**self._model_arguments(name)) for name in self.models]
-        return of_sweep(self, models, self.bases, self._folder, is_reopened=self._job is None)
+        return of_sweep(self, self._loaded_models(), self.bases, self._folder, is_reopened=self._job is None)
 
     def _model_arguments(self, name: str) -> dict[str, Any]:
         """The keywords with which `load_model` gives one of the sweep's models."""
@@ -232,6 +252,9 @@ class Study(Findings):
             raise InputError("A folder cannot store `where`. To go on, call `sweep` again with the same function.")
         with self._session(self.fidelity, staffing) as (ledger, workers):
             done = sum(number < total for number in ledger.trials.outcomes)
+            if renews := done < total and self._has_saved_robustness():
+                assert self.out
+                (self.out / ROBUSTNESS).unlink()  # If this run is cut short, no table describes the earlier front.
             if done < total:
                 ledger.trials.total = total
                 assert self._job
@@ -241,6 +264,8 @@ class Study(Findings):
                         self._announce(self.fidelity, number, ledger.trials.outcomes[number], bar, on_row)
                     if not self._stop.is_set():
                         bar.total = bar.n  # `where` may have left fewer points
+        if renews:
+            self._save_robustness(staffing.jobs, progress)
         troubles = [] if self._stop.is_set() else summary.troubles(self)
         doubts = *summary.outside_tables(self, self.bases), *summary.unlike_interfaces(self, self.bases)
         for message in *troubles, *doubts:

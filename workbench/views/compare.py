@@ -12,6 +12,7 @@ from workbench.core.errors import InputError
 from workbench.core.options import FIDELITIES, check_choice, check_switch
 from workbench.core.result import COLUMNS, GENERATION_COLUMNS, Result
 from workbench.search import OBJECTIVES, Study
+from workbench.search.designs import is_width
 from workbench.search.reading.summary import why_no_front
 from workbench.search.reading.tables import own_columns
 from workbench.views import style
@@ -72,9 +73,7 @@ def comparison_table(entries: Entries, best: str = "latency_ms", *, per_model: b
     chosen = {}
     for name, entry in _checked(entries).items():
         if isinstance(entry, Result):
-            chosen[name] = (
-                entry.to_dict() | _rate(entry._rate_samples_s) | (entry._chip.settings() if entry._chip else {})
-            )
+            chosen[name] = entry.to_dict() | _rate(entry._rate_samples_s) | entry._design()
             continue
         check_choice(f"column of {name},", best, _columns({name: entry}))
         rows = (_best_of_each_model if per_model else _best_design)(entry, best)
@@ -182,7 +181,7 @@ def _designs(rows: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
     fields = [name for name in dict.fromkeys(name for row in known for name in row) if name not in _NOT_FIELDS]
     # None differs from a value, but a field that another kind of hardware lacks does not.
     pairs = list(zip(known, rows.values(), strict=True))
-    fields.sort(key=lambda name: len({str(values.get(name)) for values, row in pairs if name in row}) == 1)
+    fields.sort(key=lambda x: len({str(values.get(x)) for values, row in pairs if x in row or is_width(x)}) == 1)
     columns = {name: [row.get(name) for row in known] for name in ["trial", *fields]}
     # Beside a gap, pandas would turn counts into real numbers.
     series = {name: pd.Series(v, list(rows), dtype=object if None in v else None) for name, v in columns.items()}

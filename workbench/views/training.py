@@ -10,6 +10,7 @@ import plotly.graph_objects as go
 from workbench.core import display
 from workbench.core.errors import InputError
 from workbench.core.result import Result
+from workbench.core.units import counted
 from workbench.views import style
 
 _ACTIVITIES = {"forward": 0, "backward": 2, "update": 4, "transfer": 1, "all-reduce": 3}  # with their colours
@@ -109,7 +110,7 @@ def plot_scaling(results: Iterable[Result] | Mapping[str, Iterable[Result]]) -> 
         points = sorted((len(x.cores), x.to_dict()["throughput_samples_s"]) for x in series if x.strategy)
         if points:
             x, y = zip(*points, strict=True)
-            hovers = [style.hover(f"{count} devices", {"throughput_samples_s": rate}) for count, rate in points]
+            hovers = [style.hover(counted(count, "device"), {"throughput_samples_s": rate}) for count, rate in points]
             traces.append(style.points(x, y, hovers, "lines+markers", name=style.text(name)))
             rates.append(y[0] / x[0])
             counts.update(x)

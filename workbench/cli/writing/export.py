@@ -1,23 +1,17 @@
 """`workbench export`."""
 
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Annotated
 
 from typer import Option
 
 from workbench.cli import arguments as a
 from workbench.cli.output import note, only_ours_on_stdout, say, say_json
-from workbench.core.errors import InputError
+from workbench.core.errors import InputError, UnsupportedError
 from workbench.core.options import check_choice
+from workbench.evaluation import EXPORT_FORMATS as FORMATS
+from workbench.evaluation import write_model
 
-# Each format's writer takes a model, which for training is its `TrainingGraph`, and a path. It returns warnings.
-FORMATS = {
-    "onnx": "workbench.model.model:Model._write_onnx",
-    "onnx-basic": "workbench.model.exporters.basic_onnx:write_basic_onnx",
-    "simdit": "workbench.systolic.export:write_simdit",
-    "tabla": "workbench.model.exporters.tabla:write_tabla",
-}
 _MODES = ("inference", "training")
 
 
@@ -54,14 +48,20 @@ def export(
         from workbench.model.exporters.tabla import updated_inputs
 
         network = a.model_from(model, dims, batch, weight_inputs, output_at)
-        name = network.name
-        # TABLA's models hold their own update rule.
-        if mode == "training" and not (kind == "tabla" and not recipe and updated_inputs(network)):
-            network = network.training_graph(**recipe)  # type: ignore[arg-type]
-        warnings = resolve_name(FORMATS[kind])(network, out)
+        heading = {"model": network.name, "mode": mode, "format": kind}
+    try:
+        with only_ours_on_stdout():
+            # TABLA's models hold their own update rule.
+            if mode == "training" and not (kind == "tabla" and not recipe and updated_inputs(network)):
+                network = network.training_graph(**recipe)  # type: ignore[arg-type]
+            warnings = write_model(network, out, kind)
+    except UnsupportedError as error:
+        if as_json:
+            say_json(heading | {"status": error.status, "reason": str(error), "out": None, "warnings": []})
+        raise
     for warning in warnings:
         note(f"Warning: {warning}")
     if as_json:
-        say_json({"model": name, "mode": mode, "format": kind, "status": "ok", "out": str(out), "warnings": warnings})
+        say_json(heading | {"status": "ok", "reason": None, "out": str(out), "warnings": warnings})
     else:
-        say(f"Wrote {name} for {mode} to {out}.")
+        say(f"Wrote {heading['model']} for {mode} to {out}.")

@@ -20,6 +20,7 @@ from onnx import ModelProto, TensorProto
 from workbench.core import display
 from workbench.core.errors import InputError, UnsupportedError, WorkbenchWarning
 from workbench.core.options import suggestion
+from workbench.core.units import counted
 from workbench.model.bound import Bound
 from workbench.model.decoders.architecture import Architecture
 from workbench.model.decoders.graph import Part, Pass, source_of
@@ -85,7 +86,7 @@ class Decoder(Model):
     def _repr_html_(self) -> str:
         """Without its layers, as the graph of a large one takes seconds to make."""
         shape, tokens = self._architecture, "{prompt_tokens:,} + {output_tokens:,} tokens".format(**self.dims)
-        note = f"A decoder of {shape.blocks:,} blocks, {shape.width:,} wide. Batch {self.batch}, {tokens}"
+        note = f"A decoder of {counted(shape.blocks, 'block')}, {shape.width:,} wide. Batch {self.batch}, {tokens}"
         counts = {"parameters": sum(math.prod(sizes) for _, sizes in shape.parameter_shapes())}
         return display.card_html(self.name, note + ("" if self.has_weights else ", without weights"), counts)
 

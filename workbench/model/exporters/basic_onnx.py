@@ -21,8 +21,9 @@ from workbench.storage.files import save_as
 def write_basic_onnx(model: Model, path: Path) -> list[str]:
     if isinstance(model, TrainingGraph):  # It has no other operators.
         return model._write_onnx(path)
+    model.graph()  # What has none cannot be written as `onnx` either.
     if not model.has_weights:
-        raise InputError(f"{model.name} came without its weights, which onnx-basic needs. Use --format onnx.")
+        raise InputError(f"{model.name} came without its weights, which onnx-basic needs. Use the format onnx.")
     save_as(path, serialized(model._bound, lambda: basic_onnx(model._bound)))
     return []
 

@@ -75,7 +75,7 @@ def _check_size(model: Model, count: int) -> None:
     if count > MAX_NODES:
         raise InputError(
             f"{model.name} would take {count:,} scalar nodes or more, and the tabla format takes {MAX_NODES:,}. "
-            "Use a smaller model or batch, or --format onnx."
+            "Use a smaller model or batch, or the format onnx."
         )
 
 

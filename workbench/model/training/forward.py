@@ -45,14 +45,18 @@ class Forward(Lowering):
         self.add_leaves(source, input_shapes)
         self.variables = {name: Tensor(name, source.weights[name].shape, role="weight") for name in variables}
         self.tensors |= self.variables
+        self._quantised: list[str] = []
         self.add_graph(source.proto.graph)
+        if self._quantised:  # Of a hundred such nodes, one says enough.
+            raise UnsupportedError(f"The model is quantised at {self._quantised[0]}. Train the float model.")
         self.check_supported()
         self._expand_functions([self.tensors[value.name] for value in source.proto.graph.output])
         self._move_weight_operations()
 
     def _apply_rule(self, node: Node, operator: str) -> list[Tensor]:
         if is_quantised(operator):
-            raise UnsupportedError("it has no gradient; train the float model")
+            self._quantised.append(f"{self.tape.layer} ({operator}: it has no gradient)")
+            raise UnsupportedError()
         e = self.tape
         e.tag = Tag("forward", e.layer, operator, "forward")
         if operator == "BatchNormalization":

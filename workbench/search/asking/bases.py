@@ -53,6 +53,7 @@ def checked_bases(
     ties: Sequence[Mapping[str, Any]],
     where: Sequence[Any],
     dimensions: Collection[str],
+    sizes: Mapping[str, int | None],
 ) -> list[Base]:
     axes, kinds = {}, {}
     for (name, chip), values, tied in zip(chips.items(), spaces, ties, strict=True):
@@ -63,14 +64,16 @@ def checked_bases(
                 if follower in values:
                     raise InputError(f"{follower} is both varied and tied. Leave one of them out.")
             designs.check_independent(chip, [*values, *tied])
-            kinds[name] = kinds_of(chip, [*values, *tied], chips)
+            kinds[name] = kinds_of(chip, [*values, *tied, *sizes], chips)
     conditions = _conditions(where, chips, kinds)
     bases = []
     for (name, chip), tied in zip(chips.items(), ties, strict=True):
         with _naming(name, chips):
-            rules = Rules(chip, axes[name].axes, tied, conditions[name])
+            rules = Rules(chip, axes[name].axes, tied, conditions[name], lambda: sizes)
             for formula in *rules.ties.values(), *rules.conditions:
                 _check_names(formula, kinds[name])
+                for size in (x for x in formula.names if sizes.get(x, 0) is None and x not in chip._knobs()):
+                    raise formula.refusal(size, f"the models differ in {size}. Give them all the same, or vary it")
                 check_stated(formula, [chip], [*axes[name].axes, *tied])
             _probe(rules, axes[name])
         texts = {follower: formula.text for follower, formula in rules.ties.items()}

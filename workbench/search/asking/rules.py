@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from workbench.core.errors import InputError
@@ -15,17 +15,27 @@ if TYPE_CHECKING:
 
 
 class Rules:
-    def __init__(self, chip: Hardware, varied: Collection[str], tied: Mapping[str, str], where: Iterable[str]) -> None:
+    def __init__(
+        self,
+        chip: Hardware,
+        varied: Collection[str],
+        tied: Mapping[str, str],
+        where: Iterable[str],
+        fixed_sizes: Callable[[], Mapping[str, int | None]],
+    ) -> None:
+        """`fixed_sizes` may have to load the models, so it is called only if a formula reads one."""
         self.chip = chip
         self.conditions = [Formula(text, "`where`") for text in where]
         ties = {name: Formula(text, f"the formula of {name}") for name, text in tied.items()}
         self.ties = in_order(ties, lambda name, term: term not in varied and chip._overwrites(name, term))
         moved, knobs = [*varied, *tied], chip._knobs()
+        read = {name for formula in (*self.conditions, *self.ties.values()) for name in formula.names}
+        others = read - {*moved, *knobs, "hardware"}
+        self._sizes = {name: size for name, size in fixed_sizes().items() if name in others} if others else {}
         # Reading these takes the whole design, which is a thousand times slower than reading the base's value.
         self._following = {
             name
-            for formula in (*self.conditions, *self.ties.values())
-            for name in formula.names
+            for name in read
             if name in knobs and (knobs[name].optional or any(chip._overwrites(each, name) for each in moved))
         }
 
@@ -64,4 +74,5 @@ class Rules:
         chip, others = self.chip, [name for name in formula.names if name not in values]
         if self._following.intersection(others):
             chip = designs.chip_at(chip, {**values, **self._converted(values)})
-        return {name: chip.name if name == "hardware" else getattr(chip, name) for name in others} | dict(values)
+        known = {"hardware": chip.name, **self._sizes}
+        return {name: known[name] if name in known else getattr(chip, name) for name in others} | dict(values)

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 3
 SETUP, JOURNAL, HARDWARE, DATA = "sweep.json", "journal.log", "hardware.yaml", "data.npz"
 TABLES = ("results.csv", "results.parquet", "front.csv")
+ROBUSTNESS = "robustness.csv"  # once it has been asked for
 
 
 class Folder:

@@ -198,7 +198,7 @@ def as_text(study: Findings, sure: pd.DataFrame | None = None) -> str:
     rows = front[columns].head(_FRONT_ROWS).to_dict("records")
     cells = front.from_records([[cell(study, *item) for item in row.items()] for row in rows])
     table = cells.to_string(index=False, header=[f" {display.label(name)}" for name in columns])
-    more = [f"  ... and {len(front) - _FRONT_ROWS:,} more rows"] * (len(front) > _FRONT_ROWS)
+    more = [f"  ... and {units.counted(len(front) - _FRONT_ROWS, 'more row')}"] * (len(front) > _FRONT_ROWS)
     said = [] if sure is None else ["", sureness(sure)]
     asked = f"{aims(study)} {requirements(study)}".strip()
     return "\n".join([*lines, *examples.values(), "", asked, table, *more, *said])

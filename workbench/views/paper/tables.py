@@ -12,6 +12,7 @@ from workbench.core.options import check_choice
 from workbench.core.result import COLUMNS, Result
 from workbench.influence.findings import HALVED, MODE_RATIOS, RATIOS
 from workbench.search import Study
+from workbench.search.designs import is_width
 from workbench.search.files.export import is_sweep, sweep_text
 from workbench.storage.files import save_as, user_path
 from workbench.storage.typesetting import SUFFIXES, typeset
@@ -68,7 +69,7 @@ def _frame(table: Table) -> pd.DataFrame:
     if isinstance(table, Study):
         return table.front
     if isinstance(table, Result):
-        values = table.to_dict() | (table._chip.settings() if table._chip else {})
+        values = table.to_dict() | table._design()
         rate = f", at {display.rate(table._rate_samples_s)}" if table._rate_samples_s else ""
         return pd.DataFrame([values], index=[f"{values['model']} on {values['hardware']}{rate}"])
     if isinstance(table, pd.Series):
@@ -91,6 +92,8 @@ def _telling(frame: pd.DataFrame) -> list[str]:
     """Of a table of results: what differs between the designs, and their main figures. Of one result, all figures."""
     fields = [name for name in frame if name not in COLUMNS and name != "trial"]
     differing = [name for name in (*COLUMNS[:4], *fields) if frame[name].dropna().astype(str).nunique() > 1]
+    # A layer's own width is no part of the chip that the heading names, and other results may have none.
+    differing += [x for x in fields if is_width(x) and x not in differing and frame[x].notna().any()]
     headline = {name for mode in frame["mode"] for name in ("latency_ms", *display.headline(mode), "snr_db")}
     measured = [name for name in _MEASURED if (len(frame) == 1 or name in headline) and frame[name].notna().any()]
     failed = ["status", "reason"][: 1 + (len(frame) == 1)] * bool(frame["status"].ne("ok").any())

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from workbench.core.errors import InfeasibleError, does_not_fit
+from workbench.core.units import counted
 from workbench.crossbar.compiler.limits import check_limit
 from workbench.crossbar.compiler.lower.network import RowNetwork
 from workbench.crossbar.compiler.map.options import Limits, list_options, list_shards
@@ -53,7 +54,7 @@ def why_not(network: RowNetwork, outline: Outline, costs: Costs, chip: Rates, sm
     sets = f" x {costs.matrix.weight_sets} weight sets" * (costs.matrix.weight_sets > 1)
     reason = (
         f"needs {needed:,} crossbars of {chip.rows}x{costs.matrix.columns}; the chip has {available:,} "
-        f"({costs.core_count} cores x {costs.matrix.crossbar_count}{sets})"
+        f"({counted(costs.core_count, 'core')} x {costs.matrix.crossbar_count}{sets})"
     )
     return _undividable(reason) if needed <= available else InfeasibleError(reason, needed / available)
 
