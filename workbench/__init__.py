@@ -22,6 +22,7 @@ _PUBLIC = {
     "simulate": "evaluation",
     "execute": "evaluation",
     "export": "evaluation",
+    "validate": "validation",
     "sensitivity": "influence.ratios",
     "load_program": "crossbar.backend",
     "simdit_table": "systolic.export",

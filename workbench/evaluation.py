@@ -181,7 +181,8 @@ def dump_stage(
     """As text, what one stage of `compile` makes.
 
     Args:
-        stage: `lower`, `map`, `route`, `schedule` or `emit`; or `graph` for what the compiler starts from.
+        stage: `lower`, `map`, `route`, `schedule` or `emit`; or `graph` for what the compiler starts from, which
+            takes hardware of any kind, or None.
         model, hardware, mode, mapping, layer_bits: as for `compile`.
     """
     from workbench.crossbar import backend as crossbar

@@ -24,7 +24,7 @@ _TASKS = {
     "Evaluating a design": "evaluate Result sensitivity accuracy AccuracyReport Strategy simdit_table",
     "Sweeps": "sweep Range load_sweep Study",
     "Counting a workload": "analyze Analysis",
-    "Programs": "compile load_program Program simulate execute dump_stage",
+    "Programs": "compile load_program Program simulate execute dump_stage validate",
     "Figures": _PLOTS,
     "Tables and reports": "views.comparison_table views.format_table views.save_table views.save_figure "
     "views.write_report Provenance",

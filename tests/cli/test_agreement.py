@@ -88,6 +88,7 @@ def test_an_option_gives_the_same_result_or_the_same_refusal(command, flags, key
         ("compile net.onnx --hw edge-npu --dump map", 2, "Only crossbar hardware"),
         ("compile net.onnx --dump graph --mapping energy", 2, "need a crossbar chip"),
         ("export int8.onnx --mode training --out step.onnx --json", 1, '"status": "unsupported"'),
+        ("sweep net.onnx --hw l40s --vary node_count=1,2 --objective snr_db --out s", 2, "on it has no snr_db"),
         ("sweep net.onnx --hw edge-npu --vary core_count=1,2 --where cycles<9 --out s", 2, "--limit or --floor"),
     ],
 )
@@ -141,3 +142,21 @@ def test_rules_read_a_size_that_does_not_vary(command):
     assert sorted(study.design(trial).array_rows for trial in study.results["trial"]) == [4, 8]
     with pytest.raises(wb.InputError, match="the models differ in batch"):
         wb.Study([wb.load_model("net.onnx", batch=4), "int8.onnx"], "edge-npu", {"core_count": [1]}, where="batch > 1")
+
+
+def test_a_report_names_what_is_left_of_an_earlier_one(command):
+    line = "run net.onnx --hw l40s --mode latency --report paper --format md"
+    status, out, err = command(line)
+    assert status == 0 and "Devices used" in out and "earlier" not in err
+    assert "still has layers.md, components.md of an earlier report" in command(f"{line} --rate 1e15")[2]
+
+
+def test_refining_a_front_that_has_no_such_fidelity_says_so(command):
+    line = "sweep net.onnx --hw edge-npu --hw edge-rram --objective latency_ms --refine simulate --out sweep"
+    assert "Nothing is refined: the front is all edge-npu" in command(line)[2]
+
+
+def test_both_validate_alike(command):
+    table = wb.validate("net.onnx", "edge-rram", progress=False)
+    rows = json.loads(command("validate net.onnx --hw edge-rram --json")[1])["results"]
+    assert [(row["passed"], row["latency_ms"]) for row in rows] == [(True, each) for each in table["latency_ms"]]

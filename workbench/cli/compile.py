@@ -9,7 +9,7 @@ from typer import Option
 
 from workbench import evaluation
 from workbench.cli import arguments as a
-from workbench.cli.output import finish, note, only_ours_on_stdout, say, say_json
+from workbench.cli.output import failure_as_json, finish, note, only_ours_on_stdout, say, say_json
 from workbench.core.errors import InfeasibleError, InputError, UnsupportedError
 
 _DUMP = f"Print what a stage makes, in place of the estimate: {', '.join(evaluation.STAGES)}."
@@ -39,6 +39,7 @@ def compile(
     whether it uses instructions that pimsim-nn lacks.
 
     The JSON has the result columns. --dump adds the stage's text as `dump`, unless the design fails before that stage.
+    Without a crossbar chip, that of --dump graph has only `model`, `status`, `reason` and `dump`.
     """
     if dump is not None:
         evaluation.check_stage(dump)
@@ -82,12 +83,8 @@ def compile(
 
 def _say_graph(network: Any, as_json: bool, **options: Any) -> None:
     heading = {"model": network.name}
-    try:
+    with failure_as_json(heading, as_json):
         text = evaluation.dump_stage(network, None, "graph", **options)
-    except UnsupportedError as error:
-        if as_json:
-            say_json(heading | {"status": error.status, "reason": str(error)})
-        raise
     if as_json:
         say_json(heading | {"status": "ok", "reason": None, "dump": text})
     else:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import typer
 
 from workbench.core.display import band, label
+from workbench.core.errors import InputError, WorkbenchError
 from workbench.core.result import COLUMNS, GENERATION_COLUMNS
 from workbench.core.units import is_missing, quantity
 from workbench.provenance.commands import flag_of
@@ -53,6 +54,17 @@ def say_json(document: Mapping[str, Any]) -> None:
     print(json.dumps(_strict(document), allow_nan=False))
 
 
+@contextlib.contextmanager
+def failure_as_json(heading: Mapping[str, Any], as_json: bool) -> Iterator[None]:
+    """With --json, an error that is a result and not bad input still prints an object."""
+    try:
+        yield
+    except WorkbenchError as error:
+        if as_json and not isinstance(error, InputError):
+            say_json({**heading, "status": error.status, "reason": str(error)})
+        raise
+
+
 def say_table(rows: Iterable[Sequence[str]], right_aligned: Iterable[int] = ()) -> None:
     for line in table_lines(rows, right_aligned):
         say(line)
@@ -75,7 +87,11 @@ def say_frame(frame: pd.DataFrame, columns: Iterable[str]) -> None:
 
 
 def finish(
-    values: Mapping[str, Any], as_json: bool, *paragraphs: str, bands: Iterable[tuple[str, float, float, float]] = ()
+    values: Mapping[str, Any],
+    as_json: bool,
+    *paragraphs: str,
+    bands: Iterable[tuple[str, float, float, float]] = (),
+    kind: str | None = None,
 ) -> NoReturn:
     """Print one result, and exit with its status."""
     if as_json:
@@ -89,7 +105,7 @@ def finish(
         texts = {name: quantity(name, values[name]) for name in ordered if not is_missing(values[name])}
         for name, low, _, high in bands:
             texts[name] += f"  ({band(name, low, high)})"
-        say_table([label(name), text] for name, text in texts.items())
+        say_table([label(name, kind), text] for name, text in texts.items())
         for paragraph in filter(None, paragraphs):
             say(f"\n{paragraph}")
     raise typer.Exit(0 if values["status"] == "ok" else 1)

@@ -117,7 +117,9 @@ def run(
     why = display.rate_sentence(result), explanation.sentence(result.explain()), _path_text(result) if explain else ""
     if not result.explain().empty:  # the sentence looks more closely than the column, and the two must not differ
         values["bottleneck"] = "{resource} in {layer}".format_map(explanation.by_resource(result.explain()).iloc[0])
-    finish(values, as_json, *why, _components_text(result), *paragraphs, bands=display.known_errors(result))
+    finish(
+        values, as_json, *why, _components_text(result), *paragraphs, bands=display.known_errors(result), kind=chip.kind
+    )
 
 
 def _path_text(result: Result) -> str:

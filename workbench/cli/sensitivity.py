@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from workbench.cli import arguments as a
-from workbench.cli.output import only_ours_on_stdout, say, say_json, say_table
+from workbench.cli.output import failure_as_json, only_ours_on_stdout, say, say_json, say_table
 from workbench.core import display, units
-from workbench.core.errors import InputError, WorkbenchError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,13 +50,8 @@ def sensitivity(
     heading = {"model": loaded.name, "hardware": chip.name, "mode": mode, "fidelity": fidelity}
     options: dict[str, Any] = {"mapping": mapping, "seed": seed, "strategy": strategy, "rate_samples_s": rate}
     options["layer_bits"] = a.layer_widths(layer_bits)
-    try:
-        with only_ours_on_stdout():
-            table = ratios.sensitivity(loaded, chip, fields=fields or None, mode=mode, fidelity=fidelity, **options)
-    except WorkbenchError as error:
-        if as_json and not isinstance(error, InputError):
-            say_json(heading | {"status": error.status, "reason": str(error), "results": []})
-        raise
+    with failure_as_json(heading | {"results": []}, as_json), only_ours_on_stdout():
+        table = ratios.sensitivity(loaded, chip, fields=fields or None, mode=mode, fidelity=fidelity, **options)
     if as_json:
         say_json(heading | {"status": "ok", "reason": None, "results": table.to_dict("records")})
         return

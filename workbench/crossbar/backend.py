@@ -92,6 +92,8 @@ def dump_stage(model: Model, chip: CrossbarHardware, options: Options, stage: st
 def accuracy(model: Model, chip: CrossbarHardware, options: Options) -> AccuracyReport:
     from workbench.precision import simulate_accuracy
 
+    if options.mode == "generation":
+        return _generate(model, chip, options).accuracy
     narrowed = _narrowed(model, chip, options)
     return simulate_accuracy(
         model, chip, _plan(model, chip, options, narrowed).bands(), narrowed, options.data, options.seed

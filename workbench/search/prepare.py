@@ -169,6 +169,9 @@ def _check_measured(goals: Goals, chips: Chips, options: Options) -> None:
     for name, chip in chips.items():
         if "area_mm2" in goals.measured and not chip.has_area:
             raise InputError(f"{name} gives no areas, so area_mm2 cannot be an objective or a limit.")
+        for column in (x for x in ("snr_db", *ACCURACY_COLUMNS) if x in goals.measured):
+            if "snr" not in evaluation.backend(chip).OPTIONS:
+                raise InputError(f"{name} has no model of quantisation and noise, so a sweep on it has no {column}.")
     if "max_error" in goals.measured and options.fidelity != "verify":
         raise InputError("max_error is measured only at the fidelity `verify`.")
     if "accuracy" in goals.measured and options.data is None:

@@ -292,7 +292,11 @@ class Study(Findings):
         _check_reporting(progress, on_row)
         with self._session(fidelity, Staffing(jobs, client, scheduler, time_limit_s)) as (ledger, workers):
             front = self._front_trials(ledger.trials.outcomes)
+            unable = sorted({self._setup.base_of(ledger.trials.points[number]).name for number in front} - {*able})
             front = [number for number in front if self._setup.base_of(ledger.trials.points[number]).name in able]
+            if unable and not front:
+                message = f"Nothing is refined: the front is all {' and '.join(unable)}, with no fidelity {fidelity}."
+                warnings.warn(message, WorkbenchWarning, stacklevel=2)
             points = {number: self.point(number) for number in front if (fidelity, number) not in ledger.trials.refined}
             with _bar(fidelity.capitalize(), len(front) - len(points), len(front), progress and bool(points)) as bar:
                 for number, outcome in driver.evaluate_all(points, workers, self._stop):

@@ -69,6 +69,8 @@ def simdit_table(result: Result) -> pd.DataFrame:
     layers = result.layers
     if result.status != "ok":
         raise InputError(f"The result has no layers, as its status is {result.status}: {result.to_dict()['reason']}")
+    if result.to_dict()["mode"] == "generation":
+        raise InputError("SimDIT's columns are those of one pass, so generation mode has none. Use latency mode.")
     if "input_buffer_bits" not in layers:
         raise InputError("Only a result on systolic hardware, under SimDIT's rules, has SimDIT's columns.")
     # A spec can name an operation anything, and a spreadsheet runs a cell that starts like a formula.
@@ -243,7 +245,8 @@ def _warnings(model: Model, spec: Spec, written: Spec) -> list[str]:
             ]
         for fault in _faults(entry, spec.mode == "training"):
             misread[fault].append(entry.name)
-    for fault, names in misread.items():
+    for fault, repeated in misread.items():
+        names = list(dict.fromkeys(repeated))  # A layer may have several entries.
         more = f" and {len(names) - 3} more" if len(names) > 3 else ""
         notes.append(f"SimDIT will misread {', '.join(names[:3])}{more}: {fault}.")
     if isinstance(model, TrainingGraph) and model.optimizer not in ("sgd", None):

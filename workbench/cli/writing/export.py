@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from workbench.cli import arguments as a
-from workbench.cli.output import note, only_ours_on_stdout, say, say_json
-from workbench.core.errors import InputError, UnsupportedError
+from workbench.cli.output import failure_as_json, note, only_ours_on_stdout, say, say_json
+from workbench.core.errors import InputError
 from workbench.core.options import check_choice
 from workbench.evaluation import EXPORT_FORMATS as FORMATS
 from workbench.evaluation import write_model
@@ -34,7 +34,7 @@ def export(
 ) -> None:
     """Write a model, or its training step, for another tool.
 
-    The JSON has `model`, `mode`, `format`, `status`, `out` and `warnings`.
+    The JSON has `model`, `mode`, `format`, `status`, `reason`, `out` and `warnings`.
     """
     kind, mode = kind.lower(), mode.lower()
     check_choice("--format", kind, FORMATS)
@@ -49,16 +49,11 @@ def export(
 
         network = a.model_from(model, dims, batch, weight_inputs, output_at)
         heading = {"model": network.name, "mode": mode, "format": kind}
-    try:
-        with only_ours_on_stdout():
-            # TABLA's models hold their own update rule.
-            if mode == "training" and not (kind == "tabla" and not recipe and updated_inputs(network)):
-                network = network.training_graph(**recipe)  # type: ignore[arg-type]
-            warnings = write_model(network, out, kind)
-    except UnsupportedError as error:
-        if as_json:
-            say_json(heading | {"status": error.status, "reason": str(error), "out": None, "warnings": []})
-        raise
+    with failure_as_json(heading | {"out": None, "warnings": []}, as_json), only_ours_on_stdout():
+        # TABLA's models hold their own update rule.
+        if mode == "training" and not (kind == "tabla" and not recipe and updated_inputs(network)):
+            network = network.training_graph(**recipe)  # type: ignore[arg-type]
+        warnings = write_model(network, out, kind)
     for warning in warnings:
         note(f"Warning: {warning}")
     if as_json:

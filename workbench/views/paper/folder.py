@@ -1,10 +1,12 @@
 """All the figures and tables of a result or a sweep, in one folder."""
 
+import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import plotly.graph_objects as go
 
+from workbench.core.errors import WorkbenchWarning
 from workbench.core.result import TABLE_COLUMNS, Result
 from workbench.search import Study
 from workbench.storage.files import save_as
@@ -14,6 +16,8 @@ from workbench.views.paper.figures import FORMATS, figure_files
 from workbench.views.paper.tables import Table, format_table
 
 ALL_FORMATS = (*FORMATS, *(suffix[1:] for suffix in SUFFIXES))
+_RECORD = "provenance.txt"
+_NAMES = ["result", "layers", "components", "timeline", "memory", "mesh", "step", "strategy", "front", "parallel", "importance", "heat-map"]
 Parts = tuple[Mapping[str, go.Figure], Mapping[str, Table]]
 
 
@@ -45,7 +49,12 @@ def write_parts(folder: Path, parts: Parts, record: str, formats: Collection[str
         elif figures:
             files = figure_files(list(figures.values()), suffix, width_mm)
             contents |= {f"{name}.{suffix}": file for name, file in zip(figures, files, strict=True)}
-    contents["provenance.txt"] = f"{record}\n".encode()
+    contents[_RECORD] = f"{record}\n".encode()
+    if (folder / _RECORD).is_file() and (folder / _RECORD).read_bytes() != contents[_RECORD]:
+        ours = (f"{name}.{suffix}" for name in _NAMES for suffix in ALL_FORMATS)
+        if left := [name for name in ours if name not in contents and (folder / name).exists()]:
+            message = f"{folder} still has {', '.join(left)} of an earlier report, which {_RECORD} no longer describes."
+            warnings.warn(message, WorkbenchWarning, stacklevel=2)
     for name, content in contents.items():
         save_as(folder / name, content)
     return [folder / name for name in contents]
