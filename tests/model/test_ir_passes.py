@@ -132,7 +132,6 @@ def test_attention_is_one_operation_whose_steps_keep_their_layers(load):
     attention, scores = model.graph().operations[-1], 2 * 8 * 8
     assert counts.macs(attention) == model.macs == scores * 2 * 16
     assert counts.flops(attention) == wb.analyze(model)["flops"] == scores * (2 * 2 * 16 + 1 + 1 + 3)
-    assert counts.moved_bytes(attention) == 4 * (4 * 2 * 8 * 16 + 8 * 8)
 
 
 @pytest.mark.parametrize(

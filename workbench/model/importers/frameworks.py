@@ -15,11 +15,11 @@ from typing import Any
 import onnx
 
 from workbench.core.errors import InputError, WorkbenchWarning
+from workbench.model.importers.folded import PRODUCTS
 from workbench.model.importers.onnx_file import read_proto
 from workbench.model.source import Source
 
 _COPIES = ("Identity", "Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Split", "Slice", "Gather")
-_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 def export(network: Any, example_inputs: Any) -> tuple[Source, str]:
@@ -139,7 +139,7 @@ def _untied(proto: onnx.ModelProto) -> onnx.ModelProto:
     readers = {name: node for node in reversed(graph.node) for name in node.input}
     matrices = {name: name for name in floats.keys() - uniform}  # The one behind each copy of it, and each product.
     for node in graph.node:
-        if node.op_type in (*_COPIES, *_PRODUCTS) and (matrix := matrices.get(node.input[node.op_type in _PRODUCTS])):
+        if node.op_type in (*_COPIES, *PRODUCTS) and (matrix := matrices.get(node.input[node.op_type in PRODUCTS])):
             matrices |= dict.fromkeys(node.output, matrix)
     copies: dict[str, dict[object, str]] = {name: {} for name in uniform}
     for number, node in enumerate(graph.node):
@@ -150,7 +150,7 @@ def _untied(proto: onnx.ModelProto) -> onnx.ModelProto:
             while user.op_type in _COPIES and user.output[0] in readers:
                 user = readers[user.output[0]]
             partners = [
-                matrices[x] for x in (user.output if user.op_type in _PRODUCTS else user.input) if x in matrices
+                matrices[x] for x in (user.output if user.op_type in PRODUCTS else user.input) if x in matrices
             ]
             layer = (user.op_type, *partners) if partners else (number, position)
             if layer not in copies[name]:

@@ -55,7 +55,6 @@ class Tensor:
     element_type: int
     data: np.ndarray | None = None
     quantization: Quantization | None = None
-    is_variable: bool = False
 
 
 @dataclass(frozen=True)
@@ -153,7 +152,7 @@ class Reader:
             quantization = self._quantization(table.Quantization(), shape, element_type)
         except InputError as error:
             raise InputError(f"tensor {name!r:.200} {error}") from None
-        return Tensor(name, shape, signature, element_type, data, quantization, table.IsVariable())
+        return Tensor(name, shape, signature, element_type, data, quantization)
 
     def _bytes(self, index: int) -> np.ndarray:
         if index >= max(self._model.BuffersLength(), 1):
