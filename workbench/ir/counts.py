@@ -1,4 +1,4 @@
-"""The multiply-accumulates, operations and bytes of each operation.
+"""The multiply-accumulates and operations of each operation.
 
 They follow Catamount: a multiply-accumulate is 2 operations, and any other step is 1 unless it is listed here.
 """

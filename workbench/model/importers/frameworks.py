@@ -149,9 +149,7 @@ def _untied(proto: onnx.ModelProto) -> onnx.ModelProto:
             user = node
             while user.op_type in _COPIES and user.output[0] in readers:
                 user = readers[user.output[0]]
-            partners = [
-                matrices[x] for x in (user.output if user.op_type in PRODUCTS else user.input) if x in matrices
-            ]
+            partners = [matrices[x] for x in (user.output if user.op_type in PRODUCTS else user.input) if x in matrices]
             layer = (user.op_type, *partners) if partners else (number, position)
             if layer not in copies[name]:
                 copy = copies[name][layer] = f"{name}/{number}.{position}" if copies[name] else name

@@ -17,7 +17,8 @@ from workbench.views.paper.tables import Table, format_table
 
 ALL_FORMATS = (*FORMATS, *(suffix[1:] for suffix in SUFFIXES))
 _RECORD = "provenance.txt"
-_NAMES = ["result", "layers", "components", "timeline", "memory", "mesh", "step", "strategy", "front", "parallel", "importance", "heat-map"]
+_NAMES = ("result", "layers", "components", "timeline", "memory", "mesh", "step", "strategy")  # of a result's files
+_SWEEP_NAMES = ("front", "parallel", "importance", "heat-map")
 Parts = tuple[Mapping[str, go.Figure], Mapping[str, Table]]
 
 
@@ -51,7 +52,7 @@ def write_parts(folder: Path, parts: Parts, record: str, formats: Collection[str
             contents |= {f"{name}.{suffix}": file for name, file in zip(figures, files, strict=True)}
     contents[_RECORD] = f"{record}\n".encode()
     if (folder / _RECORD).is_file() and (folder / _RECORD).read_bytes() != contents[_RECORD]:
-        ours = (f"{name}.{suffix}" for name in _NAMES for suffix in ALL_FORMATS)
+        ours = (f"{name}.{suffix}" for name in (*_NAMES, *_SWEEP_NAMES) for suffix in ALL_FORMATS)
         if left := [name for name in ours if name not in contents and (folder / name).exists()]:
             message = f"{folder} still has {', '.join(left)} of an earlier report, which {_RECORD} no longer describes."
             warnings.warn(message, WorkbenchWarning, stacklevel=2)
