@@ -23,7 +23,7 @@ def node_tests() -> str:
     every supported operator, bind their weight and shape inputs as constants, and compile them for `isaac` with 16
     cores.
 
-    Those that are `unsupported` are mostly scatters, empty outputs and training modes.
+    Those that are `unsupported` are mostly scatters, empty outputs, training modes, bit shifts and rare resizes.
     """
     chip = wb.load_hardware("isaac", core_count=16)
     outcomes = run_cases(lambda model, x: functional.run(wb.compile(model, chip), chip.costs(), [x])[0])

@@ -45,7 +45,7 @@ This page shows how far our results are from other tools and from measurements, 
 
 ## Reproducing the figures
 
-Run the benchmarks in a checkout, with `.venv`'s Python. All of them together take about an hour.
+Run the benchmarks in a checkout, with `.venv`'s Python. Allow at least half an hour for all of them.
 
 ```sh
 python -m benchmarks           # measures every table of both pages
