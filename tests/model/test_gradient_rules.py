@@ -1,4 +1,7 @@
-"""Every operator's gradient, run by onnxruntime, against central differences of the forward pass in float64."""
+"""Every operator's gradient, run by onnxruntime, against central differences of the forward pass in float64.
+
+They must agree to within 0.2%, along random directions.
+"""
 
 import math
 import re

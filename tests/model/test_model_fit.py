@@ -1,3 +1,5 @@
+"""`fit` and `predict`. Two convolutions must get over 95% of scikit-learn's held-back digits right."""
+
 import numpy as np
 import pytest
 

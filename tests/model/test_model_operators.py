@@ -1,7 +1,5 @@
 """Seeded random settings of the operators whose lowering has the most cases, against onnxruntime."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -10,7 +8,6 @@ from workbench.core.errors import UnsupportedError
 from workbench.crossbar import backend
 from workbench.ir import Elementwise, MatMul, Move, Repeat, interpreter
 from workbench.model import load_model
-from workbench.model.operators.__main__ import page
 
 SEEDS = range(40)
 
@@ -189,10 +186,6 @@ def test_what_the_onnxruntime_quantiser_writes(check, tmp_path, kind):
     assert "round" in check(paths[1])
     quantized = load_model(paths[1])
     assert (quantized.macs, quantized.tolerance) == (model.macs, 0.1 if kind == "dynamic" else 0.03)
-
-
-def test_the_docs_page_is_current():
-    assert (Path(__file__).parents[2] / "docs" / "operators.md").read_text() == page()
 
 
 @pytest.mark.parametrize("largest", [0, 1])

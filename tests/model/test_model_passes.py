@@ -1,3 +1,5 @@
+"""A pass must keep onnxruntime's outputs to within 0.01%."""
+
 import numpy as np
 import pytest
 

@@ -7,6 +7,7 @@ from workbench.core.errors import InputError
 from workbench.ir import interpreter
 from workbench.model import Builder, load_model, zoo
 from workbench.model.weights import SeededWeight
+from workbench.model.zoo import sized
 
 # From torchvision (Inception less its auxiliary head), timm and Hugging Face; the CIFAR-10 ones from their layer lists;
 # the last three from Catamount.
@@ -118,3 +119,8 @@ def test_a_mistake_is_reported_at_its_layer_and_the_builder_goes_on(mistake, mes
     with pytest.raises(InputError, match=message):
         mistake(net, x)
     assert net.build(net.conv(x, 4, 3)).macs == 4 * 36 * 27
+
+
+def test_every_size_has_its_meaning_in_the_reference():
+    sizes = {size for name in PARAMETERS for size in zoo.source(name).zoo_options}
+    assert "width" in sizes and not {size for size in sizes if f"`{size}`" not in sized.__doc__}

@@ -1,7 +1,13 @@
 """A strategy as users hold it, and FlexFlow's text format for one.
 
-A file is the number of operators and then, for each: its name, a device type (0 for GPU), the number of dimensions, the
-degree of each from the innermost to the sample, the number of device ids, and the ids. Any white space separates them.
+A file has the number of layers and then, for each: its name, a device type (0 for GPU), the number of dimensions, the
+degree of each **from the innermost to the sample**, the number of device ids, and the ids. Any white space separates
+them. With no ids, the parts go on devices 0, 1, 2 and so on. This splits `conv1` four ways by sample, and `fc1` in two
+by channel:
+
+    2
+    conv1  0  4  1 1 1 4  4  0 1 2 3
+    fc1    0  2  2 1      2  0 1
 """
 
 from __future__ import annotations

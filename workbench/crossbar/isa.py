@@ -1,4 +1,14 @@
-"""The instruction set: pimsim-nn's, and some general extensions."""
+"""The instruction set: pimsim-nn's, and some general extensions.
+
+A core has 32 registers and 32 event counters, which start at 0, and it has no branches. `rd` names the register of an
+instruction's target, and `rs1` and `rs2` those of its sources. Except in scalar instructions, they hold addresses. An
+address in global memory is a pair of registers, with the high half first. Bits 0, 1 and 2 of `offset_select` add
+`offset_value` to the address in `rd`, `rs1` and `rs2`. That offset and `len` count elements in vector instructions,
+and bytes in all others.
+
+In our own programs, constants start at address 0 of global memory. After them each sample has a *frame*, which holds
+its inputs, outputs and spilled activations. A throughput program moves on by one frame in each round.
+"""
 
 from enum import IntEnum
 
@@ -15,59 +25,107 @@ NO_BOUND = 2**31 - 1
 
 class Op(IntEnum):
     NOP = 0
+    """Does nothing."""
     SLDI = 1
+    """Sets `rd` to `imm`."""
     SLD = 2
+    """Loads `rd` from global memory. The timing simulator moves no data, so it loads 0."""
     SADD = 3
+    """Sets `rd` to `rs1` plus `rs2`."""
     SSUB = 4
+    """Sets `rd` to `rs1` minus `rs2`."""
     SMUL = 5
+    """Sets `rd` to `rs1` times `rs2`."""
     SADDI = 6
+    """Sets `rd` to `rs1` plus `imm`."""
     SMULI = 7
+    """Sets `rd` to `rs1` times `imm`."""
     SETBW = 8
+    """Sets the bits of an input element, `ibiw`, and of an output element, `obiw`."""
     MVMUL = 9
+    """Multiplies a vector by array group `group`, whose weights have `mbiw` bits, and applies ReLU if `relu`. Columns
+    without weights give 0. `dbiw` is an extension: only so many leading bits of each input drive the rows, in whole
+    passes."""
     VVADD = 10
+    """Adds two vectors, at the input width."""
     VVSUB = 11
+    """Subtracts the second vector from the first, at the input width."""
     VVMUL = 12
+    """Multiplies two vectors element by element."""
     VVDMUL = 13
+    """The dot product of two vectors. `rd` takes no offset."""
     VVMAX = 14
+    """The larger of each two elements, at the input width."""
     VVSLL = 15
+    """Shifts each element left, which on real numbers multiplies it by a power of 2."""
     VVSRA = 16
+    """Shifts each element right, which on real numbers divides it by a power of 2."""
     VAVG = 17
+    """The mean of elements at the stride in `rs2`. The offset always applies, and only to `rs1`."""
     VRELU = 18
+    """ReLU, at the input width."""
     VTANH = 19
+    """The hyperbolic tangent."""
     VSIGM = 20
+    """The sigmoid."""
     VMV = 22
+    """Gathers elements at the stride in `rs2`, which may be 0 or negative. It takes no offset."""
     VRSU = 23
+    """Changes the width, clamping from above at the value in `rs2`. A bound of 2³¹ − 1 is none."""
     VRSL = 24
+    """Changes the width, clamping from below at the value in `rs2`."""
     LD = 25
+    """Copies `size` bytes from global memory."""
     ST = 26
+    """Copies `size` bytes to global memory."""
     LLDI = 27
+    """Fills `len` local bytes with `imm`."""
     LMV = 28
+    """Copies `len` local bytes."""
     SEND = 29
+    """Sends the `size` bytes at `rd` to `core`."""
     RECV = 30
+    """Receives `size` bytes from `core`, at `rd`."""
     WAIT = 31
+    """Waits until the counter `event_register` reaches `wait_value`, and then subtracts that."""
     SYNC = 32
+    """Adds 1 to the counter `event_register` of `core`."""
     # Extensions, which pimsim-nn does not run.
-    VFUNC = 64  # as `vtanh`, for the function UNARY[flags]
-    VVFUNC = 65  # as `vvmul`, for the function BINARY[flags]
-    LDX = 66  # as `ld`, from entry L[register a] of a table of b entries of d bytes at G[pair(rs1) + c]
-    WLD = 67  # writes the weights of array group c, of a bits each, from global memory into its crossbars
+    VFUNC = 64
+    """Applies `function` to each element, at the cost of `vtanh`. `round` takes a half to the even number."""
+    VVFUNC = 65
+    """Applies `function` to each two elements, at the cost of `vvmul`, or with the steps of `vtanh` for `div`, `pow`
+    and `fmod`. `mask` gives the first where the second is not 0, and else 0. `saturateN` rounds the first to the
+    nearest of the integers of N bits that start at the second."""
+    LDX = 66
+    """Loads an entry of `size` bytes from a table of `entries`, which lies at the pair `rs1` plus `offset_value`. The
+    index is the element at `rs2`, and a negative one counts from the end. It costs a local read and an `ld`."""
+    WLD = 67
+    """Writes the weights of `group`, of `mbiw` bits each, from global memory into its crossbars. Groups that shared
+    those lose their weights. It waits for earlier multiplications on them, and later ones wait for it. It costs an `ld`
+    without the local write, and then a time for each row and an energy for each cell."""
     # Those of the matrix unit. They come last.
-    VMMUL = 68  # b vectors of c elements, each times its own matrix of c rows and d columns
-    VWMUL = 69  # for each of c channels, d weighted sums over windows of `flags` pixels that start b pixels apart
-    VWMAC = 70  # as `vwmul`, onto what the target holds
+    VMMUL = 68
+    """On the matrix unit, multiplies each of `count` vectors of `depth` elements at `rs1` by its own matrix of
+    `columns` columns. The matrices at `rs2` lie as [column, vector, row] or, with `by_rows`, as [row, vector, column].
+    It reads them once, and the vectors once for every `matrix_unit_macs` columns."""
+    VWMUL = 69
+    """On the matrix unit, slides a window of `kernel` pixels along those at `rs1`, by `stride`, and gives `pixels`
+    weighted sums for each of `channels`. The weights at `rs2` lie as [position, channel]. It reads them once, and each
+    pixel under a window once for every `matrix_unit_macs` positions."""
+    VWMAC = 70
+    """As `vwmul`, but also reads the sums at `rd`, and adds to them."""
 
 
 # A function's position is its code in stored programs, so these only ever grow at the end.
 UNARY = ("exp", "log", "sqrt", "rsqrt", "erf", "gelu", "gelu_tanh", "softplus", "abs", "sign", "round", "floor",
          "sin", "cos")  # fmt: skip
-# A saturation rounds its first operand to one of the integers of so many bits, which start at its second.
 SATURATIONS = {"saturate4": 4, "saturate8": 8, "saturate16": 16}
 BINARY = ("min", "div", "pow", "fmod", "equal", "less", "mask", *SATURATIONS)
 
 MAX_BITS = 64  # of an element or a weight
 MAX_KERNEL = 255  # pixels in a window of `vwmul`
-# An extension of `mvmul`: how many leading bits of each input drive the rows. 0, which is not written, means all.
-DRIVEN_BITS = "dbiw"
+DRIVEN_BITS = "dbiw"  # 0, which is not written, means all
 
 _TARGET = {"rd": "rd"}
 _REGISTERS = {"rd": "rd", "rs1": "rs1"}

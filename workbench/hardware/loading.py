@@ -1,4 +1,23 @@
-"""From a preset's name or a file to a hardware description."""
+"""From a preset's name or a file to a hardware description.
+
+A hardware file is YAML, or JSON if its name ends in `.json`. It has a key for each field that it sets, and these:
+
+- `kind` or `preset`, of which one is required. Fields that are left out take the kind's defaults or the preset's
+  values.
+- `name` and `description`. Without a `name`, the chip is named after its file.
+- `format_version`, which is 1 if left out. Version 2 only adds `components` and new fields.
+
+A crossbar chip may also have these:
+
+- `components`: its own cells, converters and memories, by name.
+- `network_table_ns` and `network_table_pj`: for an irregular network, the cost of a flit as `[source][destination]`,
+  with global memory last.
+- `pimsim_run`: the `mode`, `sim_time_ms` and `latency_timeout_ms` of a pimsim-nn configuration.
+- `keep_zero_passes`: true for an unchanged pimsim-nn configuration, whose surplus converters count as they do there.
+
+`save` writes the `kind` and every field in force, and never a `preset`. It leaves out what follows from those: modelled
+figures, a derived mesh, and a `dac_count` that follows the rows.
+"""
 
 import functools
 import os

@@ -38,7 +38,7 @@ _WIDTHS = (4, 8, 16, 32)
 _SIZES = tuple(2**power for power in range(13, 25))
 _PORTS = tuple(2**power for power in range(3, 12))
 
-# SimDIT's key, our field, and the key's units in one of the field's. It gives half of the output and vector memories.
+# SimDIT's key, our field, and the key's units in one of the field's.
 _SIMDIT_KEYS = {
     "ARRAY_N": ("array_rows", 1),
     "ARRAY_M": ("array_columns", 1),
@@ -232,11 +232,15 @@ class SystolicHardware(Hardware):
 
     @classmethod
     def _from_foreign(cls, document: Mapping[str, Any], path: Path) -> Self | None:
+        """SimDIT's hardware file is JSON, and needs every one of its keys.
+
+        One of our own fields beside them, such as `technology_nm`, takes effect too. The file gives only half of the
+        output buffer and of the vector memory.
+        """
         theirs = [key.lower() for key in _SIMDIT_KEYS]
         if not document.keys() & theirs:
             return None
         knobs = knobs_of(cls)
-        # One of our own fields beside SimDIT's keys was meant to act.
         ours = knobs.keys() - {field for field, _ in _SIMDIT_KEYS.values()} | {"name", "description"}
         warn_ignored(path, ignored_keys(document, {*theirs, *ours}, _UNUSED_SIMDIT_KEYS))
         fields: dict[str, Any] = {"name": path.stem, "description": "Read from a SimDIT hardware file"}

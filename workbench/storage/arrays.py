@@ -1,4 +1,8 @@
-"""Users' arrays, by name."""
+"""Users' arrays, by name.
+
+An `.npz` file as `numpy.savez` writes it. It has an array under the name of each of the model's inputs or outputs, and
+any labels as `labels`. Arrays of objects are refused, since nothing is unpickled.
+"""
 
 import os
 import zipfile

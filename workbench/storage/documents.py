@@ -1,4 +1,8 @@
-"""The one reader of the text, JSON and YAML files that users write or keep."""
+"""The one reader of the text, JSON and YAML files that users write or keep.
+
+Text is UTF-8. A file may have a byte-order mark and CRLF line ends, and may be compressed with gzip. A key that is
+given twice, at any depth, is an error that names it. In YAML, `064` is 64 and `1e-9` is a number.
+"""
 
 import codecs
 import gzip

@@ -1,4 +1,8 @@
-"""Users' paths, and writing their files."""
+"""Users' paths, and writing their files.
+
+A path may start with `~`. A new file replaces an older one only once it is whole, and takes its mode and, where the
+system allows, its owner. A symbolic link stays, and the file behind it is replaced.
+"""
 
 import os
 import stat

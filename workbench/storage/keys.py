@@ -1,4 +1,11 @@
-"""The keys and numbers of a user's document, as people write them: read leniently, with each mistake named."""
+"""The keys and numbers of a user's document, as people write them: read leniently, with each mistake named.
+
+Keys and choices may be in any letter case, except in a Hugging Face configuration. `128.0`, `1.28e2` and `"128"` are
+all the number 128, and `"true"` is true. `1,024` and `64 KiB` are errors that name the field and its unit.
+
+An unknown key in one of our formats is an error, which suggests the nearest right key. In another tool's format it is
+an error only if it resembles a key that is absent, as that one would take its default. Otherwise a warning lists it.
+"""
 
 import difflib
 import functools

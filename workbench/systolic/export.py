@@ -1,4 +1,11 @@
-"""SimDIT's files out: a network spec, and results under its column names."""
+"""SimDIT's files out: a network spec, and results under its column names.
+
+A spec is written for a batch of 1, as SimDIT needs. A product with several rows in a sample becomes a 1 × 1
+convolution. A plane on which SimDIT's tiler might never finish is given another shape, of at least the same area.
+
+`--simdit-csv` and `simdit_table` give a result under the columns of SimDIT's layer-wise file, with accesses in KiB.
+Entries that cost nothing have no row.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""A decoder on a systolic chip. One block is planned, and all share the room for weights and caches that stay."""
+"""A decoder on a systolic chip. One block is planned, and all share the room for weights and caches that stay.
+
+What does not stay is read once in each step, and the few values that pass between blocks go through DRAM. Under
+SimDIT's rules nothing stays on the chip between kernels.
+"""
 
 import numpy as np
 

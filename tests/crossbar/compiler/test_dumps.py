@@ -1,28 +1,16 @@
-"""`--dump`, and its output in docs/compiler.md. To renew that: `python tests/crossbar/compiler/test_dumps.py`."""
+"""`--dump`, and what docs/reference/stages.md says of its example."""
 
-import contextlib
 import json
-import re
-import tempfile
 from pathlib import Path
 
 import pytest
 
 import workbench as wb
+from docs.generator import stages
 from workbench import cli
 from workbench.crossbar import compiler
 from workbench.crossbar.compiler.limits import LIMITS
 from workbench.evaluation import STAGES
-
-PAGE = Path(__file__).resolve().parents[3] / "docs/compiler.md"
-SHOWN = re.compile(r"(compile (\S+) --hw (\S+) --dump (\w+)\n```\n\n```text\n).*?^```", re.DOTALL | re.MULTILINE)
-
-
-def current_page():
-    text = PAGE.read_text("utf-8")
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], {})
-        return SHOWN.sub(lambda found: f"{found[1]}{wb.dump_stage(*found.groups()[1:])}\n```", text)
 
 
 @pytest.fixture
@@ -35,10 +23,17 @@ def command(capsys):
     return run
 
 
-def test_the_page_shows_what_each_stage_prints():
-    text = PAGE.read_text("utf-8")
-    assert tuple(found[4] for found in SHOWN.finditer(text)) == STAGES
-    assert text == current_page()
+def test_the_example_shows_what_the_page_says_of_it():
+    lines = {stage: [line.split() for line in text.splitlines()] for stage, text in stages.dumps().items()}
+    assert [line[2] for line in lines["lower"] if line[0].startswith("L")] == ["'conv':", "'dense':"]
+    header, conv, _ = lines["map"]
+    assert conv[1 + header.index("shifts")] == "2"
+    streams = {line[0]: " ".join(line[2:]) for line in lines["route"] if line}
+    assert streams["S4"] == "0 > 1 2 B1:r B8:w 1 send"
+    assert [name for name, line in streams.items() if "mvmul" in line] == ["S1", "S5"]
+    _, *firings, (_, latency_ns, _) = lines["schedule"]
+    products_ns = [float(line[3]) - float(line[2]) for line in firings if line[0] in ("S1", "S5")]
+    assert len(products_ns) == 3 and sum(products_ns) > 0.9 * float(latency_ns)
 
 
 def test_each_folder_is_a_stage():
@@ -101,7 +96,3 @@ def test_each_limit_gives_advice_in_plain_words():
 def test_every_kind_of_layer_prints(name):
     chip = wb.load_hardware("isaac", reload_weights=True)
     assert all(wb.dump_stage(name, chip, stage) for stage in ("lower", "map", "route"))
-
-
-if __name__ == "__main__":
-    PAGE.write_text(current_page(), "utf-8")

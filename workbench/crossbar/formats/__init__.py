@@ -1,4 +1,24 @@
-"""Programs on disk: pimsim-nn's layouts, and beside them what only our compiler knows."""
+"""Programs on disk: pimsim-nn's layouts, and beside them what only our compiler knows.
+
+A saved program is a directory with these files:
+
+- `config.json`: `core_cnt`, and `array_group_map`, the number of crossbars in each array group of each core.
+- `core_N.pim`: the instructions of core N. With `--text` or `binary=False`, it is `core_N.json`.
+- `pimsim_config.json` and `pimsim_network.json`: the chip, for pimsim-nn. Run `ChipTest DIR DIR/pimsim_config.json`.
+- `hardware.yaml`: the chip, for `--hw`.
+- `workbench.json`: the `version`, these files' names, the mode, batch and layer names, `macs` and those of them that no
+  crossbar does (`vector_macs`), any `narrow_layers`, and the place and layout of inputs and outputs.
+- `tables.npz`: the weight map, each instruction's layer and each core's use of memory.
+- `weights.npy` and `memory.npy`: the weight blocks and the constants in global memory, as float32. A model without
+  weights has neither.
+- `listing_N.txt` and `weight_map.csv`, with `--listing` or `listing=True`.
+
+The version is 1 unless layers have widths of their own, so that earlier releases open all that they would read rightly.
+
+Saving again replaces the earlier program and leaves other files alone. If a name clashes with a file that workbench did
+not write, nothing is saved. The same program always gives the same bytes. You may edit the core files, but if a list
+changes its length, the program is reported as one layer.
+"""
 
 import os
 import shutil

@@ -1,4 +1,8 @@
-"""One core's instructions as a `.pim` file."""
+"""One core's instructions as a `.pim` file.
+
+A `.pim` file is little-endian. It starts with `PIMB`, and then its version, 1, and the number of instructions as 32-bit
+words. The instructions' records follow.
+"""
 
 import struct
 from pathlib import Path

@@ -1,4 +1,12 @@
-"""pimsim-nn's two layouts of a program: one JSON file, or a directory with a file for each core."""
+"""Reading and writing the files that pimsim-nn runs.
+
+Other compilers' programs come in one of pimsim-nn's layouts:
+
+- A directory with `config.json`, and `core_N.pim` or `core_N.json` for every N below `core_cnt`. Where both exist, the
+  `.pim` file is read.
+- One JSON file, plain or gzip: `{"config": {...}, "core0": [...], ...}`. A core without a key does not exist.
+  `program.save("name.json.gz")` writes such a file, with the instructions only.
+"""
 
 from __future__ import annotations
 

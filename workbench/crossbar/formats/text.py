@@ -1,4 +1,9 @@
-"""Instructions as JSON. A program repeats few distinct ones, so each distinct text is read or written once."""
+"""Instructions as JSON. A program repeats few distinct ones, so each distinct text is read or written once.
+
+In JSON, an instruction is an object such as
+`{"op": "ld", "rd": 1, "rs1": 2, "size": 64, "offset": {"offset_select": 0, "offset_value": 0}}`. As in pimsim-nn, a
+missing operand is 0, and one that the opcode lacks is passed over.
+"""
 
 import re
 import struct

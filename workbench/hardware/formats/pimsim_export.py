@@ -1,4 +1,9 @@
-"""Writing a chip as pimsim-nn's configuration and network files."""
+"""Writing a chip as pimsim-nn's configuration and network files.
+
+Any crossbar chip can be written in this form. The files give the costs that it has under pimsim-nn's rules, with the
+energy of off-chip links added to that of global memory. pimsim-nn has no weight sets, so each set is written as a
+crossbar of its own.
+"""
 
 import json
 import math

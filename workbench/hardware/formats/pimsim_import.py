@@ -1,4 +1,22 @@
-"""Reading pimsim-nn's configuration file and the network file that it names."""
+"""Reading pimsim-nn's configuration file and the network file that it names.
+
+The configuration is a JSON file with `chip_config` and `sim_config`. Its `net_config_file_path` names the network file,
+relative to its own folder. That file has the tables `latency` and `energy`, as `[source][destination]`, in which a
+missing pair costs nothing. It lists every pair of cores, so it takes about 35 MB at 1,000 cores. A `layout` that
+disagrees with `core_cnt` is an error. To `workbench simulate`, `sim_mode` and `sim_time` are the defaults of `--mode`
+and `--sim-time`.
+
+The chip has `rules: pimsim-nn`, no area, and 8-bit weights, activations and partial sums. Missing keys take pimsim-nn's
+defaults, except that without a `memory_size`, local memory holds 128 KiB and global memory 4 GiB. Other compilers'
+programs may still use pimsim-nn's 1 MiB of local memory. `local_memory_bytes` raises either size.
+
+- With `rules=physical`, the static powers that pimsim-nn ignores count: once for each DAC, ADC and column's
+  sample-and-hold, and once for each crossbar's adders and buffers.
+- With a `technology_nm`, the chip gets its area from the component models.
+- With a new `core_count` or mesh, an irregular network table is replaced by the least-squares line through it.
+- Until its converters or crossbars change, the chip keeps any surplus converters. pimsim-nn then counts zero passes,
+  and so do we, with a warning.
+"""
 
 from __future__ import annotations
 

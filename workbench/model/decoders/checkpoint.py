@@ -1,4 +1,9 @@
-"""The tensors of `.safetensors` files, of which only the headers are read until something asks for numbers."""
+"""The tensors of `.safetensors` files, of which only the headers are read until something asks for numbers.
+
+A decoder's weights are `model.safetensors`, or shards with their index, beside its `config.json`. A configuration of
+another name takes them only if the folder has no `config.json`. Tensors may be bf16, fp16, fp32 or fp64. Their names
+and shapes are checked on loading, and their numbers are read as float32 when something needs them.
+"""
 
 import hashlib
 import math

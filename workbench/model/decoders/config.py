@@ -1,4 +1,9 @@
-"""Reads a Hugging Face configuration. A key that is left out has the default that `transformers` gives it."""
+"""Reads a Hugging Face configuration.
+
+The width, the numbers of blocks and heads, and the vocabulary are required, as is `intermediate_size` where it is read.
+A key that is left out has the default that `transformers` gives it. All blocks must be alike, so a sliding window is in
+all of them or in none.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,4 +1,14 @@
-"""The keys of a Hugging Face configuration: checked as they are read, so that those left over can be judged."""
+"""The keys of a Hugging Face configuration: checked as they are read, so that those left over can be judged.
+
+What happens to a key that is not read depends on what it could mean:
+
+- A key about training, sampling, tokens or tools has no effect. Nor has one that is null, false or 0, and so turns
+  nothing on. The hardware sets the precision, whatever `torch_dtype` or `dtype` says.
+- A key that may change the network is an error that names it, as with `alibi`, `add_cross_attention` or any unknown
+  number. Remove the key to cost the network without it.
+- Other text, lists and objects give a warning.
+- `quantization_config` gives a warning, or an error if the packed weights are beside it.
+"""
 
 import re
 from collections.abc import Collection, Mapping

@@ -1,4 +1,12 @@
-"""Writes a small model as the scalar dataflow graph that the TABLA accelerator's compiler reads."""
+"""Writes a small model as the scalar dataflow graph that the TABLA accelerator's compiler reads.
+
+The graph is a JSON file. It holds arithmetic, reductions and matrix products, with sums as binary trees. Convolution,
+pooling and table lookups are refused. An input from which a `Sub` makes an output is `state`. Such a model holds its
+own update rule, and is written as it is in either mode.
+
+Leaves are named like `x(3,)`, and a value that is written carries its output's name in `dfg_node_name`. A stored number
+is in its leaf's `value`, which is a field of ours, and also in `computed` if it is whole.
+"""
 
 import json
 from collections.abc import Sequence

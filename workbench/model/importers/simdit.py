@@ -1,4 +1,22 @@
-"""SimDIT's network specs: a list of sized operations, without weights and mostly without edges."""
+"""SimDIT's network specs: a list of sized operations, without weights and mostly without edges.
+
+A spec is a `.json` or `.json.gz` file with a `mode`, which is `inference` or `training`, and a `program`, which lists
+entries in the order of execution. A training spec runs only in training mode. An entry has these keys:
+
+- `operation`, such as `conv`, `gemm` or `relu`, and optionally a `name`. One with sizes that cannot be costed is
+  `unsupported`, by name.
+- `iterable_dimensions`: its sizes. `IC` and `OC` count the channels of all groups. A product or a pool with a size
+  beyond those of its operation is an error.
+- `operation_parameters`: `stride` or `sx` and `sy`, `dilation` and `groups`.
+- `inputs` and `outputs`: tensors, of which only `unique_name` is read. Those names say who reads a result. Without
+  them, the next costed entry does.
+
+A weight gradient is known by its sizes and by the update that follows it.
+
+We add keys that SimDIT passes over, so that we can read our own exports back. At the top they are `format_version` and
+`batch`. In an entry they are `batch_dimension`, `work` (the SIMD kernel of an operation that SimDIT lacks), and
+`stride_hw` or another parameter for height and width.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Inputs to try a model on, and the outputs that onnxruntime or ONNX's evaluator gives for them."""
+"""Inputs to try a model on, and the outputs that onnxruntime or ONNX's evaluator gives for them.
+
+Both run the file's own nodes, and onnxruntime runs them with its graph optimisations off. It departs from the
+specification for dilated `SAME` pooling, linear `Resize` by 1.1 and some nearest ties, which is why there are two.
+"""
 
 from __future__ import annotations
 

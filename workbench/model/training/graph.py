@@ -1,4 +1,15 @@
-"""One training step as a network of its own, from inputs and labels to the loss and the updated weights."""
+"""One training step as a network of its own, from inputs and labels to the loss and the updated weights.
+
+A step is saved as standard ONNX, in which each node has its `phase` and `layer` in its metadata and in its name. Beside
+the model's own inputs and outputs, it has these:
+
+- The input `labels`: class numbers, as int64, for cross-entropy, or the output's target for `mse`. With several float
+  outputs, each has its `labels/OUTPUT`.
+- The first output, `loss`: the loss before the update.
+- An output `updated/NAME` for each weight, running statistic and optimizer state, such as `momentum/WEIGHT`. `NAME` is
+  stored, and is also an input.
+- With `optimizer=None`, an output `gradient/WEIGHT` in place of each weight's update.
+"""
 
 from collections.abc import Mapping
 from copy import deepcopy

@@ -92,7 +92,7 @@ def vgg16(net: SizedBuilder) -> Value:
 
 
 def squeezenet(net: SizedBuilder) -> Value:
-    """Version 1.1."""
+    """As torchvision's version 1.1."""
     quarter = net.size("width", 64, step=4) // 4
     x = net.conv(net.image(3, 224), 4 * quarter, 3, stride=2, activation="relu")
     for number in range(2, 10):

@@ -34,7 +34,10 @@ def _matrix(net: SizedBuilder, name: str, shape: tuple[int, ...], inputs: int) -
 
 
 def word2vec(net: SizedBuilder) -> Value:
-    """Skip-gram: for each pair of a word and a neighbour, the neighbour's logit and then those of the sampled words."""
+    """Skip-gram, with 8 fixed neighbours and the most frequent words as its sample.
+
+    For each pair of a word and a neighbour, it gives the neighbour's logit and then those of the sampled words.
+    """
     vocab, hidden = net.size("vocab", 40004), net.size("hidden", 400)
     tokens = net.tokens(net.size("seq", _SEQ, least=2 * _WINDOW + 1), name="input_ids")
     centre = _slice(net, "centre", tokens, 1, _WINDOW, -_WINDOW)

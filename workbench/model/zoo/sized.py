@@ -1,4 +1,14 @@
-"""A builder for networks whose width, hidden size, vocabulary or image size the user can choose."""
+"""A builder for networks whose width, hidden size, vocabulary or image size the user can choose.
+
+- `image`, or `image_height` and `image_width`: the sides of the input.
+- `classes`: the number of outputs.
+- `width`: the channels of the first layer, which the others follow. In RegNet, the channels of a group.
+- `seq`: the tokens or frames of the input.
+- `hidden`: the features of a token. A transformer has a head for every 64.
+- `vocab`: the entries in the vocabulary.
+- `samples`: the words that `word2vec` samples.
+- `decoder_hidden` and `decoder_steps`: the width and the length of the decoder in `speech_attention`.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,11 +1,11 @@
-"""LeNet-5, and the CIFAR-10 networks of FlexFlow's examples."""
+"""Small networks. Those for CIFAR-10 are FlexFlow's examples."""
 
 from workbench.model.builder import Value
 from workbench.model.zoo.sized import SizedBuilder
 
 
 def lenet(net: SizedBuilder) -> Value:
-    """In the usual modern form: full connections between maps, ReLU and max pooling."""
+    """LeNet-5 in its usual modern form: full connections between maps, ReLU and max pooling."""
     x, width = net.image(1, 32), net.size("width", 6, step=3)
     for channels in (width, 8 * width // 3):
         x = net.max_pool(net.conv(x, channels, 5, activation="relu"), 2)

@@ -58,7 +58,7 @@ def vit_tiny(net: SizedBuilder) -> Value:
 
 
 def bert(net: SizedBuilder, depth: int, width: int) -> tuple[Value, Value]:
-    """The encoder and its pooler, without a task's head."""
+    """BERT's encoder and its pooler, without a task's head."""
     width, vocab = _hidden(net, width), net.size("vocab", 30522)
     words, mask, segments = (net.tokens(_SEQ, name=name) for name in ("input_ids", "attention_mask", "token_type_ids"))
     x = net.add(net.embedding(words, vocab, width, name="words"), net.embedding(segments, 2, width, name="segments"))

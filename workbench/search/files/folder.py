@@ -1,4 +1,23 @@
-"""A sweep's folder: complete in itself, with one writer at a time."""
+"""A sweep's folder: complete in itself, with one writer at a time.
+
+The folder can be moved, and holds these files:
+
+- `sweep.json`: the `format_version`, the versions of workbench and its cost models, the hashes of each model and its
+  file, each base chip with its space, ties and rules, the derived columns, the objectives with their directions, and
+  the settings.
+- `journal.log`: the trials, as an Optuna journal that `optuna-dashboard journal.log` opens. Designs that do not fit
+  show as pruned. Each trial notes its energy and area by component, and the total that its run set out to reach.
+- `hardware.yaml` and `sweep-hardware-N.yaml`: the first base chip, and any further ones.
+- `sweep-model-N.onnx` or `.json`: each model that is not from the zoo.
+- `data.npz`: the data, if any.
+- `results.csv`, `results.parquet` and `front.csv`: the tables. They are written anew whenever a run ends, unless they
+  would lose rows. Trials are never read from them.
+
+An ONNX model keeps its own nodes and functions, with its sizes in the metadata as `workbench.size.NAME`. A training
+graph is kept as its forward model, with its choices in `sweep.json`. A decoder is kept as its configuration, with its
+name, its sizes and the place of its weights under the key `workbench`. If those weights are gone, the sweep goes on
+without them. If they have changed, it is refused.
+"""
 
 from __future__ import annotations
 

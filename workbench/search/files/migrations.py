@@ -1,4 +1,9 @@
-"""The setups of earlier versions of the sweep folder, brought up to date as they are read."""
+"""The setups of earlier versions of the sweep folder, brought up to date as they are read.
+
+Folders of versions 1 and 2 have one base chip, no formulas and no components, so `robustness` evaluates their trials
+again. Version 1 also lists its objectives without directions, so each has its usual one. Such a folder opens whole, but
+takes no more trials or refinements, since its rows come from earlier cost models.
+"""
 
 from typing import Any
 

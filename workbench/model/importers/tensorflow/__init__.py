@@ -1,4 +1,9 @@
-"""Reads the forward part of a network from a TensorFlow 1 `.meta` file, without TensorFlow."""
+"""Reads the forward part of a network from a TensorFlow 1 `.meta` file, without TensorFlow.
+
+NHWC layers become NCHW, with a transpose only where an operator needs the original order. Every sequence has its full
+length, so `boolean_mask` drops nothing, and a loop up to `minimum(n, 100)` has 100 steps. Fixed classes stand for those
+of a sampled loss.
+"""
 
 from graphlib import CycleError
 from pathlib import Path

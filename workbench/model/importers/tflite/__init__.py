@@ -1,4 +1,8 @@
-"""Reads a TFLite file as an ONNX graph, without TensorFlow. Quantised tensors become Quantize and Dequantize pairs."""
+"""Reads a TFLite file as an ONNX graph, without TensorFlow. Quantised tensors become Quantize and Dequantize pairs.
+
+An 8-bit convolution becomes `QLinearConv`, and dynamic-range layers compute in floats. The transposes between TFLite's
+layout and ONNX's cost nothing. Loops are written out, so a product with a constant first state is free.
+"""
 
 import struct
 from collections.abc import Collection

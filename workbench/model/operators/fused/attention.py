@@ -1,4 +1,9 @@
-"""onnxruntime's own attention and rotary embedding, which its optimiser and onnxruntime-genai write."""
+"""onnxruntime's own attention and rotary embedding, which its optimiser and onnxruntime-genai write.
+
+`GroupQueryAttention` puts new tokens at the end of the cache. Where `seqlens_k` says that a sequence is shorter, its
+padding is hidden, but the `present` outputs differ from those of onnxruntime, which writes over the padding. Padding in
+a first prompt, or beside a full window, is not hidden.
+"""
 
 from functools import partial
 from itertools import accumulate, pairwise
