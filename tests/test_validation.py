@@ -6,6 +6,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+import workbench as wb
 from workbench.cli import main
 from workbench.core.errors import InputError
 from workbench.validation import validate
@@ -96,3 +97,9 @@ def test_bad_arguments_are_refused_before_any_run(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             validate(models, "isaac", **options)
+
+
+def test_a_zoo_name_is_not_hidden_by_the_folder_of_its_program(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    wb.compile("lenet", "isaac").save("lenet")
+    assert list(validate("lenet", "isaac", modes=["latency"], progress=False)["passed"]) == [True]

@@ -134,9 +134,10 @@ def _find_models(given: Iterable[Any]) -> list[Any]:
         elif (path := user_path(item)).is_dir():
             suffixes = (".onnx", ".tflite")
             found = sorted(file for file in path.rglob("*") if file.suffix.lower() in suffixes and not file.is_dir())
-            if not found and not is_described(path):
+            is_named = item in zoo.names()  # and then the folder may be its compiled program's
+            if not found and not is_named and not is_described(path):
                 raise InputError(f"There is no .onnx file in or under {path}, and no .tflite file.")
-            sources += found or [path]
+            sources += found or [item if is_named else path]
         else:
             sources.append(path if path.exists() else item)
     # A mistyped name is the command's fault and not a model's, so it is reported before anything runs.
