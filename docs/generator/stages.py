@@ -3,8 +3,7 @@
 import contextlib
 import tempfile
 
-import workbench as wb
-from workbench.evaluation import STAGES
+from workbench.evaluation import STAGES, dump_stage
 
 _MOST_LINES = 28
 _EXAMPLE = """\
@@ -66,7 +65,7 @@ These are the [instructions](instructions.md), by core and layer. Registers are 
 def dumps() -> dict[str, str]:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         exec(_EXAMPLE, {})
-        return {stage: wb.dump_stage("two.onnx", "two-cores.yaml", stage) for stage in STAGES}
+        return {stage: dump_stage("two.onnx", "two-cores.yaml", stage) for stage in STAGES}
 
 
 def page() -> str:
