@@ -6,7 +6,7 @@ They follow Catamount: a multiply-accumulate is 2 operations, and any other step
 import math
 
 from workbench.ir import operations as op
-from workbench.ir.sizes import Dim
+from workbench.ir.sizes import Dim, ceil_divide
 
 _FUNCTION_FLOPS = {"sigmoid": 4, "tanh": 6, "softplus": 3, "gelu": 5, "gelu_tanh": 14}
 _SOFTMAX_FLOPS, _NORM_FLOPS, _RMS_NORM_FLOPS, _ROUNDING_FLOPS, _CAP_FLOPS = 3, 6, 4, 7, 8
@@ -50,6 +50,10 @@ def flops(operation: op.Operation | op.Repeat) -> Dim:
             return size * _ROUNDING_FLOPS
     assert isinstance(operation, op.Move | op.Lookup), f"{type(operation).__name__} has no count"
     return 0
+
+
+def size_bytes(elements: Dim, bits: int) -> Dim:
+    return elements * (bits // 8) if bits % 8 == 0 else ceil_divide(elements * bits, 8)
 
 
 def _scores(attention: op.Attention) -> Dim:
