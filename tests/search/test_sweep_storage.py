@@ -169,6 +169,21 @@ def test_a_folder_of_every_format_version_opens(version):
     assert list(study.refined["trial"]) == list(study.front["trial"]) != []
 
 
+@pytest.mark.parametrize(
+    ("name", "macs"),
+    [("version-3-imported", {"cut": 3 * 24, "lstm_int8": 1080, "topology": 4096 + 144, "loop": 4 * 60, "own": 2 * 24})],
+)
+def test_a_folders_copies_of_its_models_still_load_as_they_were(name, macs):
+    """They need neither the file that was imported nor the function that stood for an operator."""
+    folder = Path(__file__).parent / "stored" / name
+    study, then = wb.load_sweep(folder), pd.read_csv(folder.with_suffix(".csv"))
+    columns = ["trial", "model", "status", "latency_ms", "energy_pj"]
+    pd.testing.assert_frame_equal(study.results[columns], then[columns], check_dtype=False)
+    models = [wb.load_model(file) for file in sorted(folder.glob("sweep-model-*"))]
+    assert {name: model.macs for name, model in zip(study.models, models, strict=True)} == macs
+    assert {wb.evaluate(model, study.design(0)).status for model in models} == {"ok"}
+
+
 def test_a_folder_from_before_a_hardware_field_was_added_resumes(tmp_path, monkeypatch):
     folder = shutil.copytree(Path(__file__).parent / "stored" / "version-1", tmp_path / "old")
     stored = json.loads((folder / "sweep.json").read_text())
