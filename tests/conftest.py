@@ -11,7 +11,6 @@ LONGEST_FILES = (
     "test_explorer_jobs_in_browser.py",
     "test_notebooks.py",
     "test_docs_examples.py",
-    "test_accuracy_notebook.py",
     "test_whole_networks.py",
     "test_hardware_contract.py",
     "test_sweep_workers.py",

@@ -4,7 +4,6 @@ import pytest
 import workbench as wb
 from tests.views.samples import HOSTILE, hostile_model
 from tests.widgets.test_explorer_state import press
-from tests.widgets.test_notebooks import run
 from workbench.hardware import preset_names
 
 
@@ -55,8 +54,3 @@ def test_the_explorers_tab_follows_its_controls(tmp_path):
     explorer._session.wait(everything=True)
     assert figures[-1].data[0].x == (16, 32, 64, 128, 256, 512)  # LeNet's kernels do not fit a smaller image.
     assert not explorer._session.alert
-
-
-def test_the_notebook_runs_and_draws(tmp_path):
-    kinds = [kind for output in run("workload.ipynb", tmp_path) for kind in output.get("data", {})]
-    assert kinds.count("application/vnd.plotly.v1+json") == 3

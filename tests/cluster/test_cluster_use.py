@@ -1,11 +1,9 @@
-"""A cluster in the explorer, figures and its notebook."""
+"""A cluster in the explorer and in figures."""
 
 import numpy as np
-import papermill
 from pytest import approx
 
 import workbench as wb
-from workbench.storage.shipped import shipped_folder
 from workbench.widgets.panels.result import WHY
 
 
@@ -29,10 +27,3 @@ def test_the_figures_show_the_result_s_numbers(ideal, dense):
     assert np.array([predicted.y, linear.y]) == approx(np.array([[500, 8 / 10.02e-3], [500, 1000]]))
     failed = wb.evaluate(model, ideal.replace(local_memory_bytes=1))
     assert not any(plot(failed).data for plot in (wb.views.plot_step, wb.views.plot_strategy))
-
-
-def test_the_notebook_runs(tmp_path):
-    notebook = shipped_folder("notebooks") / "cluster.ipynb"
-    done = papermill.execute_notebook(notebook, tmp_path / "done.ipynb", cwd=tmp_path, progress_bar=False)
-    shown = [output.get("data", {}) for cell in done.cells for output in cell.get("outputs", [])]
-    assert sum("application/vnd.plotly.v1+json" in data for data in shown) == 3

@@ -1,12 +1,9 @@
-import ast
 import math
 import shutil
 from pathlib import Path
 from statistics import NormalDist
 
-import nbformat
 import numpy as np
-import papermill
 import pytest
 
 import workbench as wb
@@ -15,7 +12,6 @@ from workbench.search.asking.formula import Formula
 from workbench.search.goals import Goals
 from workbench.search.job import Outcome
 from workbench.search.reading.robustness import robustness
-from workbench.storage.shipped import shipped_folder
 
 PHI = NormalDist().cdf
 
@@ -97,33 +93,6 @@ def test_small_and_large_tables_have_the_same_front(monkeypatch, width):
     small = list(fronts.non_dominated(costs))
     monkeypatch.setattr(fronts, "_MOST_FOR_SETS", 0)
     assert small == list(fronts.non_dominated(costs)) != []
-
-
-def test_one_notebook_takes_a_requirement_to_a_chip(tmp_path):
-    notebook = shipped_folder("notebooks") / "product-requirement.ipynb"
-    parameters = {"camera_name": "cifar10_cnn", "trials": 8}
-    done = papermill.execute_notebook(notebook, tmp_path / "done.ipynb", parameters, cwd=tmp_path, progress_bar=False)
-    nodes = [node for cell in done.cells if cell.cell_type == "code" for node in ast.walk(ast.parse(cell.source))]
-    assert not any(isinstance(x, ast.For | ast.While | ast.comprehension | ast.FunctionDef | ast.Lambda) for x in nodes)
-    chosen = wb.evaluate("cifar10_cnn", tmp_path / "results/product/chosen.yaml", rate_samples_s=30).metrics
-    assert chosen["power_mw"] < 180 and chosen["area_mm2"] < 10
-    assert f"chip of {chosen['area_mm2']:.1f} mm²" in done.cells[-1].outputs[0].data["text/markdown"]
-
-
-@pytest.mark.filterwarnings("ignore:The front is empty")
-def test_the_notebook_says_when_no_chip_meets_the_requirement(tmp_path):
-    cells = nbformat.read(shipped_folder("notebooks") / "product-requirement.ipynb", 4).cells
-    parameters, *steps, answer = (cell.source for cell in cells if cell.cell_type == "code")
-    names = {}
-    exec(parameters, names)
-    names |= {"camera_name": "lenet", "trials": 2, "area_mm2": 0.001, "out": str(tmp_path)}
-    exec("\n".join(steps), names)
-    assert "No design" in eval(answer, names).data and not (tmp_path / "chosen.yaml").exists()
-
-
-def test_papermill_knows_a_parameter_for_each_question():
-    known = papermill.inspect_notebook(shipped_folder("notebooks") / "sweep.ipynb")
-    assert {"derived", "tied", "where", "rate_samples_s", "layer_bits"} <= set(known)
 
 
 def test_hardware_without_a_known_error_says_so(lenet):

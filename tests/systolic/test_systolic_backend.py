@@ -3,11 +3,9 @@ import pickle
 
 import numpy as np
 import onnx
-import papermill
 import pytest
 
 import workbench as wb
-from workbench.storage.shipped import shipped_folder
 
 BUFFERS = [
     f"{name}_bytes" for name in ("input_buffer", "weight_buffer", "output_buffer", "bias_buffer", "vector_memory")
@@ -142,14 +140,6 @@ def test_every_exported_model_is_costed(shared):
     for path in sorted((shared / "models").glob("*.onnx")):
         model = wb.load_model(path, dims={"seq": 8} if path.stem.startswith(("gpt", "llama", "lstm")) else None)
         assert wb.evaluate(model, chip()).layers.macs.sum() == model.macs, path.name
-
-
-def test_the_notebook_runs(tmp_path):
-    notebook, parameters = shipped_folder("notebooks") / "systolic-budget.ipynb", {"trials": 12}
-    done = papermill.execute_notebook(notebook, tmp_path / "done.ipynb", parameters, cwd=tmp_path, progress_bar=False)
-    shown = [output.get("data", {}) for cell in done.cells for output in cell.get("outputs", [])]
-    figures = [data["application/vnd.plotly.v1+json"] for data in shown if "application/vnd.plotly.v1+json" in data]
-    assert len(figures) == 2 and all(figure["data"] for figure in figures)
 
 
 def test_weights_on_the_left_stay_in_the_array_in_training_too():
