@@ -117,20 +117,27 @@ def documented(tmp_path_factory):
 def kernel():
     """One kernel for all runs but the page's, since starting one and importing take longer than most notebooks."""
     manager, client = start_new_kernel()
-    yield manager, client
     client.stop_channels()
+    yield manager
     manager.shutdown_kernel(now=True)
+
+
+def run_code(kernel, code, **options):
+    """With a client of its own, since a kernel answers only the newest of a manager's clients."""
+    client = kernel.client()
+    client.start_channels()
+    client.wait_for_ready(timeout=120)
+    reply = client.execute_interactive(code, timeout=120, **options)
+    client.stop_channels()
+    assert reply["content"]["status"] == "ok"
 
 
 @pytest.fixture(scope="module")
 def execute(kernel):
-    manager, client = kernel
-
     def execute(name, folder, parameters):
         write_decoder(folder)
-        fresh = f"import os\nos.chdir({str(folder)!r})\n%reset -f"
-        assert client.execute(fresh, reply=True, timeout=120)["content"]["status"] == "ok"
-        options = {"km": manager, "progress_bar": False, "request_save_on_cell_execute": False}
+        run_code(kernel, f"import os\nos.chdir({str(folder)!r})\n%reset -f")
+        options = {"km": kernel, "progress_bar": False, "request_save_on_cell_execute": False}
         done = papermill.execute_notebook(FOLDER / f"{name}.ipynb", folder / "done.ipynb", parameters, **options)
         return Run(folder, done.cells)
 
@@ -283,9 +290,9 @@ def test_the_sweep_notebook_gives_the_table_of_the_command_and_names_its_fastest
 
 def test_a_cell_that_a_person_runs_needs_no_other_for_its_figures(kernel):
     code = "import workbench as wb\nfor _ in 1, 2: wb.views.style.notice('</script>').show()"
-    messages, (_, client) = [], kernel
+    messages = []
     for _ in 1, 2:
-        client.execute_interactive(code, allow_stdin=True, output_hook=messages.append, timeout=120)
+        run_code(kernel, code, allow_stdin=True, output_hook=messages.append)
     pages = [each["content"]["data"]["text/html"] for each in messages if each["msg_type"] == "display_data"]
     assert [page.count("</script>") for page in pages] == [2, 1, 2, 1]  # plotly.js, and the figure's own
 
