@@ -78,6 +78,8 @@ def slider() -> str:
     """
     times_ms, chips = [], []
     with tempfile.TemporaryDirectory() as home, opened(Path(home), _chromium()) as lab:
+        lab.choose("wb-hardware", "isaac")
+        lab.find(".wb-title b:text-is('resnet18 on isaac')").wait_for()
         lab.find(".barlayer .point").first.wait_for()
         for knob, key in _MOVES:
             lab.settle(700)

@@ -12,6 +12,8 @@ from playwright.sync_api import sync_playwright
 
 PATIENCE_MS = 180_000
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+# Only WebGL needs the emulated GPU. Painting the whole page through it takes most of the browser's time.
+_DRAWING = ["--enable-unsafe-swiftshader", "--disable-gpu-compositing", "--disable-gpu-rasterization"]
 
 
 @contextlib.contextmanager
@@ -46,7 +48,7 @@ def served(home):
 def opened(home, chromium):
     """Yields a `Lab` once the explorer shows its first numbers. Nothing is clicked to get there."""
     with served(home) as address, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=[*_QUIET, "--enable-unsafe-swiftshader"])
+        browser = playwright.chromium.launch(executable_path=chromium, args=[*_QUIET, *_DRAWING])
         context = browser.new_context(
             viewport={"width": 1280, "height": 720}, permissions=["clipboard-read", "clipboard-write"]
         )

@@ -39,11 +39,13 @@ def shows(lab, model, preset="isaac", fidelity="estimate", **fields):
 def start(lab, model, **fields):
     lab.press("Design")
     lab.choose("wb-model", model)
-    for preset in "puma", "isaac":  # away and back, which undoes the knobs
-        lab.choose("wb-hardware", preset)
-        # The preset's own values must have arrived, or they would overwrite what is typed next.
-        expect(lab.find(".wb-knob-core_count input")).to_have_value(str(wb.load_hardware(preset).core_count))
-        expect(lab.find(".wb-title b")).to_have_text(f"{model} on {preset}")
+    lab.choose("wb-hardware", "isaac")
+    expect(lab.find(".wb-title b")).to_have_text(f"{model} on isaac")
+    reset = lab.find("button:text-is('Reset')")
+    reset.evaluate("button => button.click()")  # which does nothing if no knob is changed
+    # The preset's own values must have arrived, or they would overwrite what is typed next.
+    expect(reset).to_be_disabled()
+    expect(lab.find(".wb-knob-core_count input")).to_have_value(str(wb.load_hardware("isaac").core_count))
     for name, value in fields.items():
         lab.type(f"wb-knob-{name}", value)
     return shows(lab, model, **fields)

@@ -24,6 +24,9 @@ def lab(chromium, tmp_path_factory):
 
 
 def test_it_opens_by_itself_and_the_numbers_follow_the_sliders(lab):
+    shows(lab, "resnet18", "digital-cim")
+    expect(lab.find(".wb-hardware option").first).to_have_text("digital-cim")
+    expect(lab.find(".wb-knob-crossbar_size input")).to_have_attribute("placeholder", "128 × 64")
     first = start(lab, "resnet18")
     expect(lab.find(".wb-sentence")).to_contain_text(first.metrics["bottleneck"])
     expect(lab.find(".wb-sentence")).to_contain_text(f"Doubling {first.explain()['field'].dropna().iloc[0]}")
@@ -275,8 +278,12 @@ def test_names_stay_text(lab):
     assert lab.page.evaluate("window.hit") is None
 
 
-@pytest.mark.parametrize("theme", ["Dark", "Light"])
-def test_nothing_overflows_at_1280_by_720(lab, theme):
+def test_nothing_overflows_at_1280_by_720_in_either_theme(lab):
+    def look():
+        lab.settle(300)
+        red = lab.card("latency_ms").evaluate(r"element => +getComputedStyle(element).color.match(/\d+/)[0]")
+        return red > 128, lab.find("*").evaluate_all("all => all.map(each => each.getBoundingClientRect().toJSON())")
+
     lab.press("Compare")
     lab.settle()
     for count in reversed(range(lab.find("[data-action^=unpin]").count())):
@@ -285,7 +292,6 @@ def test_nothing_overflows_at_1280_by_720(lab, theme):
     start(lab, "resnet18")
     lab.press("Pin")
     sweep(lab, "frame", 8, core_count="128, 256", crossbar_count="64, 96", crossbar_size="128, 256")
-    lab.theme(theme)
     finished(lab, 8)
     tabs = {
         "Design": [],
@@ -300,11 +306,14 @@ def test_nothing_overflows_at_1280_by_720(lab, theme):
             lab.press(words)
             lab.settle(300)
             assert lab.page.evaluate(OVERFLOWING) == [], (tab, words)
-    red = lab.card("latency_ms").evaluate(r"element => +getComputedStyle(element).color.match(/\d+/)[0]")
-    assert (red > 128) == (theme == "Dark")
+    lab.press("Design")
+    is_pale, places = look()
+    lab.theme("Dark")
+    assert not is_pale and look() == (True, places)  # a theme changes the colours, and moves nothing
 
 
 def test_only_the_starter_cell_runs_by_itself(lab):
+    """This is the cell of an earlier release's explorer.ipynb."""
     notebook = json.loads((lab.folder / "sweep.ipynb").read_text())
     stale = {"output_type": "stream", "name": "stdout", "text": "from an earlier day"}
     cell = {"cell_type": "code", "id": "only", "metadata": {}, "execution_count": 1, "outputs": [stale]}

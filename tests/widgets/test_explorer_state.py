@@ -19,7 +19,7 @@ import workbench as wb
 from tests.views.samples import own_components
 from workbench import evaluation
 from workbench.cli import main
-from workbench.cli.saving import STARTER, keep_unchanged
+from workbench.cli.saving import STARTERS, keep_unchanged
 from workbench.hardware.base import Hardware, knob
 from workbench.views.arrangement import Arrangement
 from workbench.widgets.controls.knobs import KnobControl, from_text
@@ -320,8 +320,9 @@ def test_a_models_warning_stays_until_the_weights_are_declared(tmp_path, monkeyp
     assert timeless(json.loads(capsys.readouterr().out)) == timeless(explorer.result.to_dict())
 
 
-def test_saving_keeps_a_notebook_unless_its_user_changed_it(tmp_path):
-    stored = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(text) for text in (STARTER, "1")])
+@pytest.mark.parametrize("starter", STARTERS)
+def test_saving_keeps_a_notebook_unless_its_user_changed_it(tmp_path, starter):
+    stored = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(text) for text in (starter, "1")])
     nbformat.write(stored, tmp_path / "a.ipynb")
     manager = SimpleNamespace(_get_os_path=lambda path: tmp_path / path)
     output = [nbformat.v4.new_output("stream", text="1")]

@@ -9,7 +9,8 @@ from typing import Any
 
 import nbformat
 
-STARTER = "import workbench as wb\n\nwb.Explorer()"  # the browser's extension brings this cell's output back
+# The cell of explorer.ipynb, and that of earlier releases' copies. The browser's extension brings its output back.
+STARTERS = tuple(f"import workbench as wb\n\nwb.Explorer({start})" for start in ('"resnet18", "digital-cim"', ""))
 
 
 def _load_jupyter_server_extension(server: Any) -> None:
@@ -30,7 +31,7 @@ def _substance(notebook: dict[str, Any]) -> Any:
     cells = []
     for cell in notebook.get("cells", []):
         source = "".join(cell["source"])
-        passing = ("id", "outputs", "execution_count") if source == STARTER else ("id",)
+        passing = ("id", "outputs", "execution_count") if source in STARTERS else ("id",)
         own = {key: value for key, value in cell["metadata"].items() if key != "trusted"}
         cells.append({key: cell[key] for key in cell if key not in passing} | {"source": source, "metadata": own})
     while cells and not cells[-1]["source"]:  # Shift+Enter adds one after the last

@@ -26,7 +26,7 @@ from workbench.widgets.state.design import Design
 from workbench.widgets.state.memory import Memory
 from workbench.widgets.state.session import REFUSED, Session
 
-# A tab's panel is made when it is first opened.
+# A tab is a `Panel` with a `draw` method. It is made when it is first opened.
 _TABS: dict[str, Callable[[Session], parts.Panel]] = {
     "Design": lambda session: ResultPanel(session, LAYERS),
     "Why": lambda session: ResultPanel(session, WHY),
@@ -48,7 +48,8 @@ class Explorer(widgets.Box):
         hardware: likewise, for `load_hardware`.
         results: the folder in which sweeps and uploads are stored. It is made when first needed.
 
-    In JupyterLab, the same call in the same notebook comes back with the design last chosen there.
+    In JupyterLab, the same call in the same notebook comes back with the design last chosen there. That is kept in
+    `.explorer` under `results`.
     """
 
     def __init__(
@@ -122,6 +123,7 @@ class Explorer(widgets.Box):
             panel.visible = panel is opened
             parts.show(panel.widget, panel.visible)
         parts.show(self._notes, tab == "Design")  # the other tabs need the room
+        (self.add_class if tab == "Sweep" else self.remove_class)("wb-searching")
         for rail in self._rail.children:
             parts.show(rail, rail is (opened.rail or self._design_rail))
         opened.opened()

@@ -44,6 +44,7 @@ class EntryList(widgets.Box):
         default_text: Callable[[str], str] = str,
     ) -> None:
         self._on_edit, self._field, self._default_text = on_edit, field, default_text
+        self.title = title
         self.labels: Mapping[str, str] = {}
         self._rows: dict[str, widgets.Box] = {}
         self._menu = widgets.Dropdown(tooltip=f"Add to {title.lower()}").add_class("wb-add")

@@ -12,18 +12,20 @@ import ipywidgets as widgets
 from workbench import evaluation
 from workbench.core.errors import InputError
 from workbench.core.options import MAPPINGS
-from workbench.hardware import preset_names
 from workbench.model import Model, zoo
 from workbench.model.decoders.decoder import DEFAULT_DIMS
 from workbench.model.dimensions import checked_size
+from workbench.storage.files import user_path
 from workbench.widgets.controls import parts
 from workbench.widgets.controls.browser import Upload
 from workbench.widgets.controls.knobs import REQUEST_KNOBS, KnobControl, KnobControls
 from workbench.widgets.state import typed
 from workbench.widgets.state.design import Design
 from workbench.widgets.state.session import REFUSED, Session
+from workbench.widgets.state.wording import listed_presets
 
 _FILE = "From a file…"
+_SNR_SOURCES = [("not wanted", ""), ("estimated", "snr"), ("simulated in full", "accuracy")]
 
 
 class SourcePicker(widgets.Box):
@@ -61,7 +63,7 @@ class SourcePicker(widgets.Box):
             self._on_pick(name)
 
     def _typed(self, text: str) -> None:
-        if path := text.strip().strip("\"'"):
+        if path := typed.parse_path(text):
             self._showing = None  # a path that is refused may be corrected, but must not outlast the next change
             self._on_pick(path)
 
@@ -72,7 +74,7 @@ class DesignRail(widgets.Box):
         self._lock = threading.Lock()  # a model is read in the background
         self._inputs = inputs = parts.Inputs(session)
         self._model = SourcePicker("Model", zoo.names(), session, self._pick_model)
-        self._hardware = SourcePicker("Hardware", preset_names(), session, self._pick_hardware)
+        self._hardware = SourcePicker("Hardware", listed_presets(), session, self._pick_hardware)
         sizes = widgets.Text(description="Sizes", placeholder="e.g. batch=8", continuous_update=False)
         sizes.tooltip = "The batch size and the model's named dimensions, as NAME=SIZE"
         self._sizes = inputs.on_edit(sizes.add_class("wb-sizes"), self._bind, cause=REFUSED)
@@ -95,7 +97,14 @@ class DesignRail(widgets.Box):
         widths = widgets.Text(description="Widths", placeholder=typed.WIDTHS_HINT, continuous_update=False)
         widths.tooltip = "The weight_bits or activation_bits of some layers, as LAYERS:FIELD=BITS, with * as a wildcard"
         self._widths = inputs.on_edit(widths.add_class("wb-widths"), self._set_widths, cause=REFUSED)
-        self._use = parts.Fold("Rate and widths", "A rate of samples, and fewer bits for some layers", rate, widths)
+        snr = widgets.Dropdown(description="SNR", options=_SNR_SOURCES)
+        snr.tooltip = "snr_db: the signal-to-noise ratio of the model's outputs on the chip"
+        self._snr = inputs.on_edit(snr.add_class("wb-snr"), self._set_snr)
+        data = widgets.Text(description="Data", placeholder="random inputs", continuous_update=False)
+        data.tooltip = typed.DATA_HINT
+        self._data = inputs.on_edit(data, self._set_data, cause=REFUSED)
+        purpose = "A rate of samples, fewer bits for some layers, and the noise in the outputs"
+        self._use = parts.Fold("Rate, widths and SNR", purpose, rate, widths, snr, data)
         self._knobs = KnobControls(inputs, self._set_knob)
         reset = parts.button(
             "Reset", "Undo every change to the hardware", session.action(lambda: self._change(changes={}))
@@ -119,7 +128,9 @@ class DesignRail(widgets.Box):
         parts.show(self._mapping, design.takes("mapping"))
         parts.show(self._rate, design.takes("rate_samples_s"))
         parts.show(self._widths, design.takes("layer_bits"))
-        self._use.mark(bool(design.rate_samples_s or design.layer_bits))
+        parts.show(self._snr, design.takes("snr"))
+        parts.show(self._data, bool(design.snr_from))
+        self._use.mark(bool(design.rate_samples_s or design.layer_bits or design.snr_from))
         self._reset.disabled = not design.changes
         with self._inputs:
             self._sizes.value = ", ".join(f"{name}={size}" for name, size in design.sizes.items())
@@ -130,6 +141,7 @@ class DesignRail(widgets.Box):
             self._mapping.value = design.mapping or ""
             self._rate.value = typed.number_text(design.rate_samples_s) if design.rate_samples_s else ""
             self._widths.value = typed.widths_text(design.layer_bits)
+            self._snr.value, self._data.value = design.snr_from or "", design.data or ""
         self._show_model()
 
     def _show_model(self, _: Any = None) -> None:
@@ -193,6 +205,13 @@ class DesignRail(widgets.Box):
     def _set_widths(self, text: str) -> None:
         with self._put_back_if_refused():
             self._change(layer_bits=typed.parse_widths(text))
+
+    def _set_snr(self, source: str) -> None:
+        self._change(snr_from=source or None, data=self._session.design.data if source else None)
+
+    def _set_data(self, text: str) -> None:
+        path = typed.parse_path(text)
+        self._change(data=str(user_path(path).absolute()) if path else None)
 
     def _declare(self, text: str) -> None:
         names = typed.parse_names(text)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from workbench.core.display import not_warning_of
@@ -19,6 +20,7 @@ _FITS = 0.0
 
 def what_would_fit(design: Design, still_wanted: Callable[[], bool] = lambda: True) -> list[dict[str, Any]]:
     """Changes, each of which was seen to make the design `ok`."""
+    design = replace(design, snr_from=None)  # which is slow, and has no say in what fits
     chip: Any = design.chip
     try:
         with not_warning_of(chip.caveats()):

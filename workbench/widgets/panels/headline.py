@@ -71,7 +71,7 @@ class Headline:
             listed = display.attribute("\n".join(["Caveats:", *caveats]))
             badge += f'<span class="wb-doubt" title="{listed}">⚠ {len(caveats)}</span>'
         self.title.html = f"<b>{escape(shown.title)}</b>{badge}{against}" if shown else ""
-        self._notes.html = summary.notes_html(shown.result) if shown else ""
+        self._notes.html = _accuracy_html(shown) + summary.notes_html(shown.result) if shown else ""
 
     def _show_buttons(self, _: Any = None) -> None:
         shown, checking = self._session.shown, self._session.checking
@@ -141,6 +141,13 @@ class Headline:
 
     def _apply(self, index: str) -> None:
         self._session.change(self._session.design.with_knobs(**self._suggestions[int(index)]))
+
+
+def _accuracy_html(shown: Evaluated) -> str:
+    if not (report := shown.result.accuracy):
+        return ""
+    figures = ", ".join(f"{name} {text}" for name, text in report._headline().items())
+    return f"<p>Accuracy on {escape(report.inputs)}: {figures}.</p>"
 
 
 def _conditions_html(shown: Evaluated) -> str:

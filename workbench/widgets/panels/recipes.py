@@ -167,7 +167,8 @@ def _changes(design: Design) -> Mapping[str, Any]:
 
 def _run_options(shown: Evaluated) -> dict[str, Any]:
     fidelity = shown.result.to_dict()["fidelity"]
-    return given({**shown.design.options, **shown.options, "fidelity": fidelity != "estimate" and fidelity})
+    options = {**shown.design.options, **shown.options, **shown.design.snr_options}
+    return given(options | {"fidelity": fidelity != "estimate" and fidelity})
 
 
 def _sweep_options(out: Path, trials: int, jobs: int) -> dict[str, Any]:

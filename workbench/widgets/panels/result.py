@@ -16,6 +16,7 @@ from workbench.widgets.state.session import Session
 Plots = Mapping[str, Callable[[Evaluated], go.Figure]]
 
 LAYERS: Plots = {"Layers": lambda shown: views.plot_layers(shown.result)}
+# Each has a button. A figure is a function of `views`, which passes every name through `style.text`.
 WHY: Plots = {
     "Chip": lambda shown: views.plot_mesh(shown.result),
     "Step": lambda shown: views.plot_step(shown.result),

@@ -13,7 +13,7 @@ from workbench.core import display, units
 from workbench.core.display import attribute, escape
 from workbench.core.errors import InputError
 from workbench.search import Study, load_sweep
-from workbench.search.goals import ACCURACY_COLUMNS, usual_objectives
+from workbench.search.goals import usual_objectives
 from workbench.search.reading.summary import counts, empty_front, requirements, sureness, twins
 from workbench.search.reading.tables import own_columns
 from workbench.search.study import check_known_error
@@ -22,7 +22,7 @@ from workbench.widgets.controls import parts
 from workbench.widgets.controls.browser import Markup, Plot
 from workbench.widgets.controls.table import Table
 from workbench.widgets.panels.sweep_form import SweepForm
-from workbench.widgets.panels.sweep_plan import SweepPlan, data_of
+from workbench.widgets.panels.sweep_plan import SweepPlan
 from workbench.widgets.state.design import Design
 from workbench.widgets.state.session import REFUSED, Session
 from workbench.widgets.state.stored import stored_sweeps, sweep_name
@@ -31,10 +31,11 @@ from workbench.widgets.state.wording import measured_columns, shared_kind
 
 _VIEWS = ("Front", "Parallel", "Importance", "Heat map", "Table")
 _NOTHING_YET = "Choose what to vary on the left, then press Start."
+_LEGEND_IN_ONE_ROW = {"xref": "container", "x": 0, "font": {"size": 10}}  # also with two chips, 1280 pixels wide
 _LEAST_PAUSE_S = 0.4
 _PAUSE_PER_DRAW = 4  # so that drawing takes at most a fifth of a sweep's time
 _DOUBLE_CLICK_S = 1.0
-_BUTTON, _RUN = "a sweep's button", "a running sweep"  # causes of messages
+_BUTTON, _RUN, _EDITS = "a sweep's button", "a running sweep", "an edited form"  # causes of messages
 
 
 class SweepPanel(parts.Panel):
@@ -107,7 +108,10 @@ class SweepPanel(parts.Panel):
             self._table.show(lambda: _best_html(study) + summary.trials_html(study, key, self._table.arrangement))
         else:
             trial = int(self._selected[0].split()[0]) if self._selected else None
-            self._plot.show(self._figures(trial)[view](), view=f"{id(study)} {view} {self._chosen(view)}")
+            figure = self._figures(trial)[view]()
+            if view == "Front":
+                figure.update_layout(legend=_LEGEND_IN_ONE_ROW)
+            self._plot.show(figure, view=f"{id(study)} {view} {self._chosen(view)}")
         self._words.html = self._words_html(study, view) if view in ("Front", "Table") else ""
 
     def _chosen(self, view: str) -> list[str]:
@@ -205,7 +209,7 @@ class SweepPanel(parts.Panel):
         columns = {name: name if name in study.derived else display.label(name) for name in own_columns(study._setup)}
         columns |= measured_columns(*chips, generates=study.mode == "generation")
         knobs = {name: display.label(name, shared_kind(*chips)) for name in study.varied}
-        self._form.chips.name_after(study)
+        self._form.stand_for(study)
         aims = list(dict.fromkeys([*study.objectives, *usual_objectives(study.mode)]))
         (x, y), (across, down, value) = self._axes.values()
         with self.inputs:
@@ -215,7 +219,7 @@ class SweepPanel(parts.Panel):
             parts.set_columns(down, knobs, study.varied[:2][-1])
         self._selected = None
         self._table.reset()
-        self.session.messages.clear(_RUN)
+        self.session.messages.clear(_RUN, _EDITS)
         self.session.effort = study._total or self._form.trials.value, 1
         self.session.plan, self.session.study = plan, study
         self._show_buttons(running=False)
@@ -223,7 +227,11 @@ class SweepPanel(parts.Panel):
 
     def _continue(self) -> None:
         self._refusal = self._check_room
+        self.session.messages.clear(_EDITS)
         self._check_room()
+        if edits := self._form.edits():
+            words = f"The sweep goes on as it began, without your changes to {', '.join(edits)}."
+            self.session.messages.add(_EDITS, f"{words} Start begins a new one with them.")
         study, trials, jobs = self.session.study, self._form.trials.value, self._form.jobs.value
         self.session.effort = trials, jobs
         self._run(lambda: study.run(trials, jobs=jobs, progress=False, on_row=self._on_row))
@@ -308,14 +316,12 @@ class SweepPanel(parts.Panel):
                 weight_inputs=ours.weight_inputs,
                 outputs=ours.outputs,
             )
-        measured = study._setup.goals.measured
-        options = {"fidelity": study.fidelity, "seed": study.seed, "data": data_of(study), "snr": "snr_db" in measured}
-        options["accuracy"] = any(name in measured for name in ACCURACY_COLUMNS)
         self._selected = summary.row_key(study, trial, model), design
-        if name in study.models and name != model:
-            self._form.trade_models(session.shown.design, name, design)
-        self._form.follow(study, trial, design)
-        session.change(design, **options)
+        with self._form.not_editing():
+            if name in study.models and name != model:
+                self._form.trade_models(session.shown.design, name, design)
+            self._form.follow(study, trial, design)
+            session.change(design, fidelity=study.fidelity, seed=study.seed)
         self.refresh()
 
 

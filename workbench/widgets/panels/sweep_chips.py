@@ -7,7 +7,7 @@ import ipywidgets as widgets
 from workbench.core import display
 from workbench.core.display import escape
 from workbench.core.options import MAPPINGS
-from workbench.hardware import Hardware, preset_names
+from workbench.hardware import Hardware
 from workbench.search import Study
 from workbench.search.designs import dims_at, is_width
 from workbench.widgets.controls import parts
@@ -16,6 +16,7 @@ from workbench.widgets.controls.knobs import REQUEST_KNOBS, from_text, knob_labe
 from workbench.widgets.panels.sweep_plan import ChipPlan, space_of, values_text
 from workbench.widgets.state.design import Design
 from workbench.widgets.state.session import REFUSED, Session
+from workbench.widgets.state.wording import listed_presets
 
 _NOT_HARDWARE = {"batch": "1, 2, 4, 8", "mapping": ", ".join(MAPPINGS)}
 _NEAREST_STEPS = 7
@@ -36,9 +37,11 @@ class ChipForm:
         return ChipPlan(self.design, space, self.ties.checked_entries())
 
     def take(self, design: Design) -> None:
+        """The lists start anew for other knobs, and follow the chip until the user edits them."""
         old, self.design = self.design, design
         self.title.value = escape(design.chip.name)
-        if knob_layout(old.chip) != knob_layout(design.chip):
+        is_untouched = self.vary.entries == self._usual_space and not self.ties.entries
+        if knob_layout(old.chip) != knob_layout(design.chip) or (is_untouched and old.chip.name != design.chip.name):
             self._start_anew()
 
     def show(self, study: Study, name: str, design: Design) -> None:
@@ -60,7 +63,10 @@ class ChipForm:
     def _start_anew(self) -> None:
         chip, labels = self.design.chip, self._labels()
         self.title.value = escape(chip.name)
-        self.vary.reset(labels, {knob.name: self._usual_values(knob.name) for knob in main_knobs(chip)})
+        # A size would make every array square, and so leave out a chip whose own are not.
+        varied = [x.name for x in main_knobs(chip) if x not in chip._SHORTHANDS or getattr(chip, x.name)]
+        self._usual_space = {name: self._usual_values(name) for name in varied}
+        self.vary.reset(labels, self._usual_space)
         self.ties.reset(labels, {})
 
     def _labels(self) -> dict[str, str]:
@@ -142,7 +148,7 @@ class ChipForms(widgets.Box):
             self.present.design = design  # so that its lists stay, even if the trial uses other knobs
 
     def _offer(self, _: object = None) -> None:
-        names = [*self._session.pins, *preset_names()]
+        names = [*self._session.pins, *listed_presets()]
         with self._inputs:
             parts.set_options(self._menu, [("Add…", ""), *zip(names, names, strict=True)], "")
 

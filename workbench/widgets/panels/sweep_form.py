@@ -1,10 +1,11 @@
 """The controls on the left of the Sweep tab."""
 
+import contextlib
 import itertools
 import os
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +24,9 @@ from workbench.widgets.controls import parts
 from workbench.widgets.controls.entries import DirectionButton, EntryList, text_field
 from workbench.widgets.controls.knobs import as_text, from_text, is_size, knob_layout
 from workbench.widgets.panels.sweep_chips import ChipForms
-from workbench.widgets.panels.sweep_plan import SweepPlan, data_of, value_text
+from workbench.widgets.panels.sweep_plan import SweepPlan, value_text
 from workbench.widgets.state import typed
-from workbench.widgets.state.design import Design
+from workbench.widgets.state.design import Design, data_of
 from workbench.widgets.state.session import Session
 from workbench.widgets.state.stored import sweep_name
 from workbench.widgets.state.wording import measured_columns
@@ -57,8 +58,7 @@ class SweepForm(widgets.Box):
         self._rates = EntryList("Rates", edited, text_field("Samples a second, or none"), self._present_rate)
         self._widths = widgets.Text(description="Widths", placeholder="the design's").add_class("wb-widths")
         self._widths.tooltip = f"Fixed widths for the layers of any of the models, such as {typed.WIDTHS_HINT}, or none"
-        self._data = widgets.Text(description="Data", placeholder="random inputs")
-        self._data.tooltip = "An .npz file of inputs, and labels if any, for SNR and accuracy"
+        self._data = widgets.Text(description="Data", placeholder="the design's", tooltip=f"{typed.DATA_HINT}, or none")
         self._data_model: object = None  # the source of the model that a stored sweep's data suit
         for widget in self._sampler, self._fidelity, self._name, self._derived, self._where, self._widths, self._data:
             self._inputs.on_edit(widget, lambda _: edited())
@@ -72,6 +72,7 @@ class SweepForm(widgets.Box):
         settings = [self._sampler, self._fidelity, self._seed, self.jobs, self._name]
         super().__init__([*lists, self.trials, *self._folds, *settings])
         self.add_class("wb-column")
+        self._as_begun: dict[str, object] = {}  # `_texts` of the sweep on show
         self._fitted_to: tuple[object, bool, bool] | None = None
         self._usual_aims: dict[str, str] = {}  # objectives follow the chip until the user chooses others
         session.observe(self._fit, ["design", "loaded"])
@@ -91,7 +92,7 @@ class SweepForm(widgets.Box):
             settings["rate_samples_s"] = {name: rate for name, rate in rates.items() if rate}
         if self._widths.value.strip():
             settings["layer_bits"] = typed.parse_widths(self._widths.value)
-        if data := self._data.value.strip().strip("\"'"):
+        if (data := typed.parse_path(self._data.value) or self._session.design.data) and data.lower() != "none":
             settings["data"] = str(user_path(data).absolute())
         first, *more = (form.plan() for form in self.chips.forms)
         design, models = self._session.design.with_chip_of(first.design), self._models
@@ -143,6 +144,32 @@ class SweepForm(widgets.Box):
         rates = study.rate_samples_s
         own = {x: value_text(rates.get(x), "") or "none" for x in study.models} if isinstance(rates, dict) else {}
         self._rates.reset({model: model for model in study.models}, own)
+
+    def stand_for(self, study: Study) -> None:
+        """The form as it is now describes this sweep."""
+        self.chips.name_after(study)
+        self._as_begun = self._texts()
+
+    def edits(self) -> list[str]:
+        """The titles of what has changed since then."""
+        return [title for title, text in self._texts().items() if text != self._as_begun[title]]
+
+    @contextlib.contextmanager
+    def not_editing(self) -> Iterator[None]:
+        """For changes after which the form describes the same sweep in other words."""
+        edited = {title: self._as_begun[title] for title in self.edits()}
+        yield
+        self._as_begun = self._texts() | edited
+
+    def _texts(self) -> dict[str, object]:
+        forms = self.chips.forms
+        boxes = self._derived, self._where, self._widths, self._data, self._sampler, self._fidelity, self._seed
+        return {
+            "Vary": [form.vary.entries for form in forms],
+            "Ties": [form.ties.entries for form in forms if form.ties.entries],
+            **{each.title: each.entries for each in (self._objectives, self._bounds, self._models, self._rates)},
+            **{box.description: str(box.value).split() for box in boxes},
+        }
 
     def follow(self, study: Study, trial: int, design: Design) -> None:
         """A trial's design is about to become the present one. The form must go on describing the same sweep."""

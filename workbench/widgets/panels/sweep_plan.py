@@ -14,9 +14,8 @@ from workbench.model import Model
 from workbench.model.loading import load_several
 from workbench.search import Range, Study
 from workbench.search.designs import dims_at, loaded_for
-from workbench.search.files.folder import DATA
 from workbench.widgets.controls.knobs import as_text, is_size
-from workbench.widgets.state.design import Design
+from workbench.widgets.state.design import Design, data_of
 from workbench.widgets.state.typed import number_text
 
 _STORED = ("limits", "floors", "derived", "rate_samples_s", "layer_bits", "sampler", "fidelity", "seed")
@@ -139,10 +138,6 @@ def values_text(values: Iterable[Any] | Range, name: str = "") -> str:
 def value_text(value: Any, name: str) -> str:
     is_real = isinstance(value, float) and not (is_size(name) and value.is_integer())
     return number_text(value) if is_real else as_text(value, name)
-
-
-def data_of(study: Study) -> str | None:
-    return str(study.out / DATA) if study.out and study._setup.data else None
 
 
 def given(options: Mapping[str, Any]) -> dict[str, Any]:

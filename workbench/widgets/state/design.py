@@ -23,6 +23,8 @@ from workbench.model.loading import is_described
 from workbench.model.operators.own import rules
 from workbench.search import Study
 from workbench.search.designs import NOT_HARDWARE, conflicts, dims_at, is_width, widths_at
+from workbench.search.files.folder import DATA
+from workbench.search.goals import ACCURACY_COLUMNS
 from workbench.search.sizes import dimensions_of
 from workbench.storage.files import user_path
 from workbench.widgets.state.messages import overheard
@@ -44,6 +46,8 @@ class Design:
     rate_samples_s: float | None = None
     layer_bits: Widths = field(default_factory=dict)
     outputs: tuple[str, ...] | None = None  # at which the model is cut
+    snr_from: str | None = None  # the switch of `evaluate` that fills snr_db: "snr" or "accuracy"
+    data: str | None = None  # the file of inputs for that
 
     @classmethod
     def of(cls, model: Any, hardware: Any) -> Design:
@@ -69,6 +73,8 @@ class Design:
             mapping=values.get("mapping", study.mapping),
             model_name=model,
             rate_samples_s=rates.get(model) if isinstance(rates, dict) else rates,
+            snr_from=None if trial is None else _snr_from(study),
+            data=None if trial is None else data_of(study),
         ).on_base(study, base, values)
         design = replace(design, batch=values.get("batch") or design.batch)
         if dims := dims_at(design.base, values):
@@ -118,9 +124,13 @@ class Design:
 
     @property
     def options(self) -> dict[str, Any]:
-        """Its keywords of `evaluate`."""
+        """Its keywords of `evaluate` that a sweep and the sensitivity take too."""
         given = {name: getattr(self, name) for name in ("mode", "mapping", "rate_samples_s", "layer_bits")}
         return {name: value for name, value in given.items() if value}
+
+    @property
+    def snr_options(self) -> dict[str, Any]:
+        return {self.snr_from: True, "data": self.data} if self.snr_from else {}
 
     @property
     def conditions(self) -> dict[str, Any]:
@@ -133,9 +143,9 @@ class Design:
         return ({} if self.batch is None else {"batch": self.batch}) | dict(self.dims)
 
     def evaluate(self, fidelity: str = "estimate", **options: Any) -> Result:
-        model = self.model
+        model, options = self.model, {**self.options, **self.snr_options, **options}
         with not_warning_of(self.chip.caveats()):  # the page lists them
-            result = evaluation.evaluate(model, self.chip, fidelity=fidelity, **self.options, **options)
+            result = evaluation.evaluate(model, self.chip, fidelity=fidelity, **options)
         return result._set(model=self.model_name or model.name)
 
     def leaving_free(self, varied: Collection[str]) -> Design:
@@ -156,13 +166,15 @@ class Design:
         was, now = (is_decoder(each) for each in (self.model_source, source))
         dims, mode = self.dims if was and now else {}, self.mode if was == now else None
         design = replace(self, model_source=source, model_name=None, weight_inputs=None, dims=dims, mode=mode)
-        return replace(design, layer_bits={}, outputs=None)  # which name the old one's layers
+        design = replace(design, snr_from=self.snr_from if was == now else None)
+        return replace(design, layer_bits={}, outputs=None, data=None)  # which name the old one's layers and inputs
 
     def with_hardware(self, source: str) -> Design:
         base = load_hardware(source)
         mode = self.mode if self.mode in evaluation.backend(base).MODES else None
         design = replace(self, hardware_source=source, base=base, changes={}, mode=mode)
-        unset: dict[str, Any] = {"mapping": None, "rate_samples_s": None, "layer_bits": {}}
+        unset: dict[str, Any] = {"mapping": None, "rate_samples_s": None, "layer_bits": {}, "data": None}
+        design = replace(design, snr_from=self.snr_from if design.takes("snr") else None)
         return replace(design, **{name: value for name, value in unset.items() if not design.takes(name)})
 
     def with_knobs(self, **values: Any) -> Design:
@@ -231,6 +243,17 @@ class Loaded:
     @cached_property
     def dimensions(self) -> dict[str, int]:
         return dimensions_of(self.model)
+
+
+def data_of(study: Study) -> str | None:
+    return str(study.out / DATA) if study.out and study._setup.data else None
+
+
+def _snr_from(study: Study) -> str | None:
+    measured = study._setup.goals.measured
+    if any(name in measured for name in ACCURACY_COLUMNS):
+        return "accuracy"
+    return "snr" if "snr_db" in measured or data_of(study) else None
 
 
 def _fixed_widths(widths: Widths, varied: Collection[str]) -> Widths:

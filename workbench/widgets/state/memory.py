@@ -9,11 +9,14 @@ from typing import Any
 
 from workbench.core import layer_bits
 from workbench.core.errors import InputError
-from workbench.core.options import Options
+from workbench.core.options import Options, check_choice
 from workbench.hardware import load_hardware
 from workbench.storage.documents import read_json
 from workbench.storage.files import save_as
 from workbench.widgets.state.design import Design
+
+# These have no part in a file's name, so that a design which was kept without them is still found.
+_ADDED = ("snr_from", "data")
 
 
 class Memory:
@@ -25,7 +28,8 @@ class Memory:
     def __init__(self, start: Design, folder: Path) -> None:
         self._start, self._kept = start, _document(start, start)
         notebook = os.environ.get("JPY_SESSION_NAME")
-        key = hashlib.sha256(repr((Path(notebook or "").name, _model_key(start), self._kept)).encode()).hexdigest()
+        named = {name: value for name, value in self._kept.items() if name not in _ADDED}
+        key = hashlib.sha256(repr((Path(notebook or "").name, _model_key(start), named)).encode()).hexdigest()
         self._file = folder.absolute() / ".explorer" / f"{key[:16]}.json" if notebook else None
 
     def recall(self) -> Design:
@@ -69,19 +73,22 @@ def _document(design: Design, start: Design) -> dict[str, Any]:
         "mapping": design.mapping,
         "rate_samples_s": design.rate_samples_s,
         "layer_bits": dict(model.layer_bits),
+        "snr_from": design.snr_from,
+        "data": model.data,
     }
 
 
 def _design(document: dict[str, Any], start: Design) -> Design:
     hardware = document["hardware"]
     Options(document["mode"] or "latency", mapping=document["mapping"], rate_samples_s=document.get("rate_samples_s"))
+    check_choice("source of snr_db", document.get("snr_from") or "snr", ("snr", "accuracy"))
     design = replace(
         start,
         model_source=str(document["model"]) if document["model"] else start.model_source,
         hardware_source=hardware if isinstance(hardware, str) else None,
         base=load_hardware(hardware),
         dims=dict(document["dims"]),
-        rate_samples_s=document.get("rate_samples_s"),  # earlier releases kept neither
+        **{name: document.get(name) for name in ("rate_samples_s", "snr_from", "data")},
         layer_bits=layer_bits.checked(document.get("layer_bits", {})),
         outputs=tuple(document.get("outputs", ())) or None,
         weight_inputs=None if document["weight_inputs"] is None else tuple(document["weight_inputs"]),

@@ -11,11 +11,17 @@ from workbench.storage.keys import as_number
 
 Widths = Mapping[str, Mapping[str, int]]
 WIDTHS_HINT = "conv*:weight_bits=4"
+DATA_HINT = "An .npz file of inputs, and labels if any, for SNR and accuracy"
 
 
 def number_text(value: float) -> str:
     """It reads back as the very same number, or a sweep's folder would take it for another."""
     return repr(float(value)).removesuffix(".0")
+
+
+def parse_path(text: str) -> str:
+    """A file manager copies a path with quotes around it."""
+    return text.strip().strip("\"'")
 
 
 def parse_rate(text: str) -> float | None:

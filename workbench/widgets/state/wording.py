@@ -6,7 +6,7 @@ from workbench import evaluation
 from workbench.core import display, units
 from workbench.core.errors import WorkbenchError
 from workbench.core.result import GENERATION_COLUMNS
-from workbench.hardware import Hardware
+from workbench.hardware import Hardware, preset_names
 from workbench.search import OBJECTIVES
 from workbench.widgets.state.typed import names_text
 
@@ -27,6 +27,7 @@ _ADVICE = {
     r"name it in `derived`": lambda _: "write it under Formulas",
     r"Use a new folder\. The old rows .*": lambda _: "Clear the Folder box to start a new sweep.",
 }
+_COMPARABLE = ("digital-cim", "analog-cim", "edge-npu")
 _OF_PROGRAMS = {"used_crossbar_count", "instruction_count", "compile_time_s", "max_error"}
 _NOT_MEASURED = {
     "systolic": _OF_PROGRAMS,
@@ -44,6 +45,11 @@ def for_the_page(message: str) -> str:
     for pattern, advice in _ADVICE.items():
         message = re.sub(pattern, advice, message)
     return units.scaled_reason(message)
+
+
+def listed_presets() -> list[str]:
+    """First come the calibrated ones that are made to be compared."""
+    return list(dict.fromkeys([*_COMPARABLE, *preset_names()]))
 
 
 def measured_columns(*chips: Hardware, generates: bool = False) -> dict[str, str]:

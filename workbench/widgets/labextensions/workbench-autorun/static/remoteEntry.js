@@ -1,8 +1,9 @@
 // A JupyterLab extension, small enough to need no build. On opening a notebook it shows the explorers that its kernel
-// holds, whatever was last saved. If there is none it runs the first code cell, but only if that is exactly the one
-// below: opening someone else's notebook must never run their code.
+// holds, whatever was last saved. If there is none it runs the first code cell, but only if that is exactly one of
+// those below: opening someone else's notebook must never run their code.
 (() => {
-  const STARTER = "import workbench as wb\n\nwb.Explorer()";
+  // The cell of explorer.ipynb, and that of earlier releases' copies, which `workbench lab` never overwrites.
+  const STARTERS = ['"resnet18", "digital-cim"', ""].map((start) => `import workbench as wb\n\nwb.Explorer(${start})`);
   const VIEW = "application/vnd.jupyter.widget-view+json";
 
   async function explorersByCell(kernel) {
@@ -28,7 +29,7 @@
   async function start(panel) {
     await panel.context.ready;
     const cells = panel.content.widgets.filter((each) => each.model.type === "code");
-    const isStarter = (cell) => cell === cells[0] && source(cell) === STARTER;
+    const isStarter = (cell) => cell === cells[0] && STARTERS.includes(source(cell));
     const isOurs = (cell) => savedExplorer(cell) || (source(cell).includes("Explorer(") && !cell.model.outputs.length);
     const ours = cells.filter((cell) => isStarter(cell) || isOurs(cell));
     if (!ours.length) return;
