@@ -9,7 +9,7 @@ import ipywidgets as widgets
 
 from workbench.core import display, units
 from workbench.hardware import Hardware, Knob
-from workbench.hardware.base import doublings
+from workbench.hardware.base import _sides, doublings
 from workbench.ir.sizes import MAX_DIMENSION
 from workbench.widgets.controls import parts
 from workbench.widgets.state.session import REFUSED
@@ -94,8 +94,8 @@ class KnobControl(widgets.Box):
         # A file's own components add to the choices.
         if self.knob.choices and (offered := chip._knobs()[self.knob.name]) != self.knob:
             self.knob, self._picker = offered, None
-        if sides := _sides(chip, self.knob):
-            self._field.placeholder = " × ".join(map(str, sides))
+        if self.knob in chip._SHORTHANDS:  # which has no value while the rows and the columns differ
+            self._field.placeholder = " × ".join(str(getattr(chip, side)) for side in _sides(self.knob.name))
         self.show_value(getattr(chip, self.knob.name), getattr(base, self.knob.name))
 
     def show_value(self, value: Any, preset: Any) -> None:
@@ -119,12 +119,6 @@ class KnobControl(widgets.Box):
         else:
             picker = widgets.SelectionSlider(options=stops, value=_stop(value), readout=False, **self._named)
         self._picker = self._watched(picker)
-
-
-def _sides(chip: Hardware, knob: Knob) -> list[int]:
-    """The rows and columns behind a shorthand such as `crossbar_size`, which has no value while they differ."""
-    stem = knob.name.removesuffix("size")
-    return [getattr(chip, stem + side) for side in ("rows", "columns") if knob in chip._SHORTHANDS]
 
 
 def _stop(value: Any) -> str:
