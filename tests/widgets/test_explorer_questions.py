@@ -5,6 +5,7 @@ import json
 import threading
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -280,3 +281,57 @@ def test_the_next_sweep_has_the_widths_typed_after_a_trial_was_loaded(tmp_path):
     assert list(session.comparison_table()["layer_bits"]) == [f"conv*:weight_bits={bits}" for bits in (6, 4, 4)]
     session.pins = {}
     assert list(session.comparison_table()["layer_bits"]) == ["conv*:weight_bits=4"] * 2
+
+
+def test_a_design_has_the_snr_of_the_library_until_its_chip_has_none(tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("JPY_SESSION_NAME", "mine.ipynb")
+    net = Builder("small")
+    net.build(net.dense(net.input((8,), name="x"), 4)).save(model := tmp_path / "small.onnx")
+    np.savez(data := tmp_path / "mine.npz", x=np.random.default_rng(0).random((4, 8), "f"), labels=np.arange(4))
+    explorer = wb.Explorer(model, "edge-npu", results=tmp_path)
+    box(explorer, "SNR").label = "estimated"
+    controls(explorer)["array_size"]._field.value = "8"
+    assert explorer.result.metrics["snr_db"] == wb.evaluate(model, explorer.hardware, snr=True).metrics["snr_db"]
+    box(explorer, "SNR").label, box(explorer, "Data").value = "simulated in full", f'"{data}"'
+    expected = wb.accuracy(model, explorer.hardware, data=data)
+    assert explorer.result.accuracy.to_dict() == expected.to_dict()
+    assert f"accuracy {expected.accuracy:.1%}" in explorer._notes.children[0].html
+    run_command(recipes.design_command(settled(explorer).shown) + " --json", monkeypatch)
+    assert json.loads(capfd.readouterr().out)["snr_db"] == expected.snr_db
+    assert wb.Explorer(model, "edge-npu", results=tmp_path).result.metrics["snr_db"] == expected.snr_db
+    press(explorer, "Sweep")
+    form = explorer._panels["Sweep"]._form
+    assert form.plan().keywords()["data"] == str(data)
+    form._data.value = "none"
+    assert "data" not in form.plan().keywords()
+    explorer._design_rail._pick_hardware("l40s")
+    assert explorer.result.status == "ok" and box(explorer, "SNR").layout.display == "none"
+
+
+def test_resume_says_which_edits_it_leaves_out(tmp_path):
+    wb.sweep("lenet", "isaac", {"core_count": [4, 8, 16]}, trials=1, out=tmp_path / "a", progress=False)
+    explorer, panel = opened(tmp_path / "a")
+    box(explorer, "Columns").value = "edp = energy_pj * latency_ms"
+    panel._load(0)
+    panel._form.trials.value = 2
+    press(explorer, "Resume")
+    assert explorer.study.trial_count == 2 and "without your changes to Columns." in explorer._session.alert
+    box(explorer, "Columns").value, panel._form.trials.value = "", 3
+    press(explorer, "Resume")
+    assert explorer.study.trial_count == 3 and not explorer._session.alert
+
+
+def test_the_space_holds_the_present_chip_until_it_is_edited(tmp_path):
+    explorer = wb.Explorer("lenet", "isaac", results=tmp_path)
+    press(explorer, "Sweep")
+    vary = explorer._panels["Sweep"]._form._vary
+    explorer._design_rail._pick_hardware("digital-cim")
+    assert vary.entries and all(str(getattr(explorer.hardware, x)) in vary.entries[x].split(", ") for x in vary.entries)
+    explorer._design_rail._pick_hardware("dgx-a100")
+    assert "node_count" in vary.entries and "tensor_parallel" not in vary.entries  # which training refuses
+    box(explorer, "Mode").value = "latency"
+    assert "tensor_parallel" in vary.entries
+    explorer._design_rail._pick_hardware("digital-cim")
+    vary.reset(vary.labels, {"core_count": "1, 2"})
+    explorer._design_rail._pick_hardware("analog-cim")
+    assert settled(explorer).shown and vary.entries == {"core_count": "1, 2"}

@@ -19,6 +19,8 @@ from workbench.widgets.state.session import REFUSED, Session
 from workbench.widgets.state.wording import listed_presets
 
 _NOT_HARDWARE = {"batch": "1, 2, 4, 8", "mapping": ", ".join(MAPPINGS)}
+# A cluster's training refuses most values of the first, and its inference has no use for the second.
+_OF_INFERENCE, _OF_TRAINING = ("precision", "tensor_parallel"), ("accumulation_steps",)
 _NEAREST_STEPS = 7
 _LEAST_BITS = 2
 
@@ -41,7 +43,8 @@ class ChipForm:
         old, self.design = self.design, design
         self.title.value = escape(design.chip.name)
         is_untouched = self.vary.entries == self._usual_space and not self.ties.entries
-        if knob_layout(old.chip) != knob_layout(design.chip) or (is_untouched and old.chip.name != design.chip.name):
+        is_stale = old.chip.name != design.chip.name or self._usual_names() != list(self._usual_space)
+        if knob_layout(old.chip) != knob_layout(design.chip) or (is_untouched and is_stale):
             self._start_anew()
 
     def show(self, study: Study, name: str, design: Design) -> None:
@@ -63,11 +66,16 @@ class ChipForm:
     def _start_anew(self) -> None:
         chip, labels = self.design.chip, self._labels()
         self.title.value = escape(chip.name)
-        # A size would make every array square, and so leave out a chip whose own are not.
-        varied = [x.name for x in main_knobs(chip) if x not in chip._SHORTHANDS or getattr(chip, x.name)]
-        self._usual_space = {name: self._usual_values(name) for name in varied}
+        self._usual_space = {name: self._usual_values(name) for name in self._usual_names()}
         self.vary.reset(labels, self._usual_space)
         self.ties.reset(labels, {})
+
+    def _usual_names(self) -> list[str]:
+        chip, mode = self.design.chip, self.design.mode
+        is_training = mode == "training" if mode else not self._session.generates
+        # A size would make every array square, and so leave out a chip whose own are not.
+        names = (x.name for x in main_knobs(chip) if x not in chip._SHORTHANDS or getattr(self.design.base, x.name))
+        return [name for name in names if name not in (_OF_INFERENCE if is_training else _OF_TRAINING)]
 
     def _labels(self) -> dict[str, str]:
         design = self.design
