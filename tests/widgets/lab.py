@@ -73,7 +73,7 @@ class Lab:
         return self.find(f"[data-column={column}] .wb-card-value")
 
     def press(self, words):
-        self.page.locator(".wb").get_by_role("button", name=words, exact=True).click()
+        self.find(f'button:text-is("{words}")').click()
 
     def type(self, css_class, text):
         field = self.find(f".{css_class} input[type]")

@@ -36,19 +36,15 @@ def shows(lab, model, preset="isaac", fidelity="estimate", **fields):
     return result
 
 
-def start(lab, model, **fields):
+def start(lab, model, preset="isaac", **fields):
+    """In one move: going through the controls would evaluate and draw each design on the way."""
+    lab.execute(
+        "from workbench.widgets.state.design import Design\n"
+        f"Out[1]._session.change(Design.of({model!r}, {preset!r}).with_knobs(**{fields!r}))"
+    )
     lab.press("Design")
-    lab.choose("wb-model", model)
-    lab.choose("wb-hardware", "isaac")
-    expect(lab.find(".wb-title b")).to_have_text(f"{model} on isaac")
-    reset = lab.find("button:text-is('Reset')")
-    reset.evaluate("button => button.click()")  # which does nothing if no knob is changed
-    # The preset's own values must have arrived, or they would overwrite what is typed next.
-    expect(reset).to_be_disabled()
-    expect(lab.find(".wb-knob-core_count input")).to_have_value(str(wb.load_hardware("isaac").core_count))
-    for name, value in fields.items():
-        lab.type(f"wb-knob-{name}", value)
-    return shows(lab, model, **fields)
+    expect(lab.find(".wb-title b")).to_have_text(f"{model} on {preset}")
+    return shows(lab, model, preset, **fields)
 
 
 def plotted(lab):

@@ -25,9 +25,10 @@ def lab(chromium, tmp_path_factory):
 
 def test_it_opens_by_itself_and_the_numbers_follow_the_sliders(lab):
     shows(lab, "resnet18", "digital-cim")
-    expect(lab.find(".wb-hardware option").first).to_have_text("digital-cim")
+    expect(lab.find(".wb-hardware select").locator("option").first).to_have_text("digital-cim")
     expect(lab.find(".wb-knob-crossbar_size input")).to_have_attribute("placeholder", "128 × 64")
-    first = start(lab, "resnet18")
+    lab.choose("wb-hardware", "isaac")
+    first = shows(lab, "resnet18")
     expect(lab.find(".wb-sentence")).to_contain_text(first.metrics["bottleneck"])
     expect(lab.find(".wb-sentence")).to_contain_text(f"Doubling {first.explain()['field'].dropna().iloc[0]}")
     expect(lab.find(".barlayer .trace").first.locator(".point")).to_have_count(len(first.layers))
@@ -50,9 +51,7 @@ def test_it_opens_by_itself_and_the_numbers_follow_the_sliders(lab):
 
 def test_a_decoder_has_cards_and_sliders_of_its_own(lab):
     config = tiny_decoder(lab.folder)
-    lab.press("Design")
-    lab.choose("wb-model", "lenet")
-    lab.choose("wb-hardware", "edge-npu")
+    start(lab, "lenet", "edge-npu")
     lab.choose("wb-model", "From a file…")
     lab.type("wb-model", config.parent)
     lab.handle("prompt_tokens").press("ArrowRight")
@@ -66,12 +65,12 @@ def test_a_decoder_has_cards_and_sliders_of_its_own(lab):
 
 
 def test_a_chip_that_is_too_small_offers_what_would_fit(lab):
-    result = start(lab, "resnet18", core_count=32)
+    result = start(lab, "cifar10_cnn", core_count=4)
     expect(lab.find(".wb-sentence")).to_contain_text(result.metrics["reason"].rstrip("."))
     offer = lab.find(".wb-suggestions button").filter(has_text="Core count")
     cores = int(offer.inner_text().split()[-1])
     offer.click()
-    assert shows(lab, "resnet18", core_count=cores).status == "ok"
+    assert shows(lab, "cifar10_cnn", core_count=cores).status == "ok"
 
 
 def test_grouped_knobs_errors_and_the_two_checks(lab):

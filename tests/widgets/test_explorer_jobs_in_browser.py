@@ -138,9 +138,7 @@ def test_an_upload_asks_for_its_sizes_in_the_box_and_a_failed_verify_keeps_the_e
     ],
 )
 def test_each_kind_has_its_own_words_and_sizes_have_units(lab, preset, knob, memory, view, part):
-    start(lab, "resnet18")
-    lab.choose("wb-hardware", preset)
-    shows(lab, "resnet18", preset)
+    start(lab, "cifar10_cnn", preset)
     expect(lab.find("[data-column=used_local_memory_bytes] .wb-card-label")).to_have_text(memory)
     for words in "Why", view, "Sweep":
         lab.press(words)
@@ -157,16 +155,15 @@ def test_each_kind_has_its_own_words_and_sizes_have_units(lab, preset, knob, mem
         lab.find(".jupyter-widget-Collapse-header").filter(has_text="Device").click()
     expect(lab.find(f".wb-knob-{knob} input")).to_have_value(re.compile(r"\d+ [KG]iB"))
     lab.type(f"wb-knob-{knob}", "1.5 mib")
-    shows(lab, "resnet18", preset, **{knob: 3 << 19})
+    shows(lab, "cifar10_cnn", preset, **{knob: 3 << 19})
     expect(lab.find(f".wb-knob-{knob} input")).to_have_value("1.5 MiB")
     expect(lab.find(".wb-sentence")).not_to_contain_text("bytes")
 
 
 def test_a_systolic_chip_shows_the_knobs_and_the_memory_of_its_rules(lab):
-    start(lab, "resnet18")
-    lab.choose("wb-hardware", "edge-npu")
+    start(lab, "cifar10_cnn", "edge-npu")
     lab.type("wb-knob-shared_memory_bytes", "2 MiB")
-    shows(lab, "resnet18", "edge-npu", shared_memory_bytes=2**21)
+    shows(lab, "cifar10_cnn", "edge-npu", shared_memory_bytes=2**21)
     expect(lab.find(".wb-knob-input_buffer_bytes")).to_have_count(0)
     lab.press("Why")
     lab.press("Memory")

@@ -102,11 +102,11 @@ def test_every_knob_has_a_control_and_a_bad_value_is_put_back(tmp_path):
 @pytest.mark.parametrize(
     ("model", "fields"),
     [
-        ("resnet18", {"core_count": 32}),
-        ("resnet18", {"core_count": 4, "crossbar_count": 4, "crossbar_size": 32}),  # no one knob is enough
+        ("cifar10_cnn", {"core_count": 4}),
+        ("cifar10_cnn", {"core_count": 4, "crossbar_count": 4, "crossbar_size": 32}),  # no one knob is enough
         ("lenet", {"global_memory_bytes": 1024}),  # nor is any main one
         ("lenet", {"clock_period_ns": 0.01}),
-        ("resnet18", {"clock_period_ns": 0.1, "core_count": 32}),  # the clock hides the other fault
+        ("cifar10_cnn", {"clock_period_ns": 0.1, "core_count": 4}),  # the clock hides the other fault
     ],
 )
 def test_whatever_is_said_to_fit_does(model, fields):
@@ -407,3 +407,16 @@ def test_a_new_kind_of_hardware_needs_no_widget_code(tmp_path, monkeypatch):
     assert len(table) == 8 and set(table["mode"]) == {"training"}
     controls(explorer)["wood"].children[0].value = "ash"
     assert explorer.result.status == "ok" and explorer._session.alert == "Warning: ash splinters"
+
+
+def test_a_training_step_is_counted_and_its_command_trains(tmp_path, monkeypatch, capsys):
+    step = wb.load_model("lenet").training_graph()
+    explorer = wb.Explorer(step, "digital-cim", results=tmp_path)
+    assert (explorer.result.status, explorer._design_rail._mode.value) == ("unsupported", "training")
+    explorer._design_rail._pick_hardware("l40s")
+    for words in "Workload", "Growth", "Export":
+        press(explorer, words)
+    workload = explorer._panels["Workload"]
+    assert json.loads(workload._plot.figure)["data"] and not explorer._session.alert
+    run_command(explorer._panels["Export"]._code()["This design on the command line"] + " --json", monkeypatch)
+    assert json.loads(capsys.readouterr().out)["latency_ms"] == explorer.result.metrics["latency_ms"]

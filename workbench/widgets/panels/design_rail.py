@@ -174,7 +174,8 @@ class DesignRail(widgets.Box):
             modes = "generation", *modes
         is_default = shown and not shown.design.mode and shown.design.chip.kind == design.chip.kind
         mode = design.mode or (shown.result.to_dict()["mode"] if is_default else None)
-        mode = mode if mode in modes else modes[0]
+        mode = mode or modes[0]
+        modes += (mode,) * (mode not in modes)  # a training step's, on a chip that cannot train
         if (self._mode.options, self._mode.value) != (modes, mode):
             with self._inputs:
                 parts.set_options(self._mode, modes, mode)

@@ -55,20 +55,20 @@ class ExportPanel(parts.Panel):
         self._figures.offer()
 
     def _code(self) -> dict[str, str]:
-        session, code = self.session, {}
-        if session.shown:
-            code["This design in Python"] = recipes.design_python(session.shown)
-            code["This design on the command line"] = recipes.design_command(session.shown)
-        if plan := session.plan or (session.study and recipes.SweepPlan.of(session.study)):
-            code["The sweep in Python"] = recipes.sweep_python(plan, *session.effort)
-            code["The sweep on the command line"] = recipes.sweep_command(plan, *session.effort)
-            if papermill := recipes.sweep_papermill(plan, *session.effort):
-                code["The sweep with papermill"] = papermill
-        elif session.study:
-            code["The sweep in Python"] = recipes.stored_python(session.study)
-            if line := recipes.stored_command(session.study, session.study.trial_count):
-                code["The sweep on the command line"] = line
-        return code
+        session, study = self.session, self.session.study
+        code: dict[str, str | None] = {}
+        if shown := session.shown:
+            code["This design in Python"] = recipes.design_python(shown)
+            code["This design on the command line"] = recipes.design_command(shown)
+        if study:
+            plan, effort = session.plan or recipes.SweepPlan.of(study), session.effort
+            code["The sweep in Python"] = recipes.sweep_python(plan, *effort) if plan else recipes.stored_python(study)
+            if plan and isinstance(plan.design.model_source, str):
+                code["The sweep on the command line"] = recipes.sweep_command(plan, *effort)
+                code["The sweep with papermill"] = recipes.sweep_papermill(plan, *effort)
+            else:
+                code["The sweep on the command line"] = recipes.stored_command(study, study.trial_count)
+        return {title: text for title, text in code.items() if text}
 
     def _download(self, name: str) -> None:
         self.session.wait()

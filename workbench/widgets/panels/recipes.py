@@ -14,7 +14,7 @@ from workbench import evaluation
 from workbench.hardware import preset_names
 from workbench.model import Model, load_model, zoo
 from workbench.model.dimensions import Dimensions
-from workbench.provenance.commands import DESIGN_FILE, MODEL_FILE, command, located
+from workbench.provenance.commands import DESIGN_FILE, command, located
 from workbench.search import Study
 from workbench.search.asking.scopes import numbered
 from workbench.search.files.folder import Folder
@@ -33,7 +33,9 @@ def design_python(shown: Evaluated) -> str:
     )
 
 
-def design_command(shown: Evaluated) -> str:
+def design_command(shown: Evaluated) -> str | None:
+    if not isinstance(shown.design.model_source, str):  # the record knows its file, or whether one would do
+        return shown.result.provenance().command
     return _command("run", shown.design, (), _run_options(shown))
 
 
@@ -61,11 +63,8 @@ def sweep_command(plan: SweepPlan, trials: int, jobs: int) -> str:
         "space": _by_chip(plan, [{name: _tidy(text) for name, text in x.space.items()} for x in plan.chips]),
         "tied": _by_chip(plan, [dict(each.tied) for each in plan.chips]),
     }
-    design = bases[0]
-    # A model that was saved is another file than the sweep's own, whose folder would refuse it.
-    out = plan.out if isinstance(design.model_source, str) else plan.out.with_name(f"{plan.out.name}-again")
-    options = {**of_chips, **goals, **options, **_sweep_options(out, trials, jobs)}
-    return _command("sweep", design, plan.more_models, options)
+    options = {**of_chips, **goals, **options, **_sweep_options(plan.out, trials, jobs)}
+    return _command("sweep", bases[0], plan.more_models, options)
 
 
 def sweep_papermill(plan: SweepPlan, trials: int, jobs: int) -> str | None:
@@ -142,17 +141,15 @@ def _loading(designs: list[Design], models: str) -> list[str]:
 
 
 def _command(name: str, design: Design, more_models: tuple[str, ...], options: Mapping[str, Any]) -> str:
-    source = design.model_source
-    models = [located(source, zoo.names()) if isinstance(source, str) else MODEL_FILE]
-    models += [located(each, zoo.names()) for each in more_models]
+    assert isinstance(design.model_source, str)
+    models = [located(each, zoo.names()) for each in (design.model_source, *more_models)]
     keywords = {
         "weight_inputs": design.weight_inputs,
         "outputs": design.outputs,
         "hardware": _hardware(design),
         "changes": _changes(design),
     }
-    first = [f"save your model as {MODEL_FILE}"] * (not isinstance(source, str))
-    first += [f"download {DESIGN_FILE}"] * (not design.hardware_source)
+    first = [f"download {DESIGN_FILE}"] * (not design.hardware_source)
     return command(name, models, {**keywords, "dims": design.dims, "batch": design.batch, **options}, first)
 
 

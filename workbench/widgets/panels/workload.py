@@ -12,6 +12,8 @@ from workbench.core import display, units
 from workbench.core.errors import WorkbenchError
 from workbench.core.result import COUNT_COLUMNS
 from workbench.model import Model
+from workbench.model.model import TrainingGraph
+from workbench.model.resizing import Option
 from workbench.views import style
 from workbench.views.workload import prefixed
 from workbench.widgets.controls import parts
@@ -42,8 +44,8 @@ class WorkloadPanel(parts.Panel):
         totals, figure = "", style.notice("")
         try:
             model = design.model
-            parts.show(self._mode, not model._generates)
-            mode, names = "generation" if model._generates else mode, _dimensions(model)
+            parts.show(self._mode, not _own_mode(model))
+            mode, names = _own_mode(model) or mode, _dimensions(model)
             with self.inputs:
                 parts.set_options(self._along, names, self._along.value if self._along.value in names else "batch")
             state = model, view, mode, self._along.value, design.chip if view == "Roofline" else None
@@ -60,7 +62,7 @@ class WorkloadPanel(parts.Panel):
     def _figure(self, view: str) -> go.Figure:
         design = self.session.design
         model, along = design.model, self._along.value
-        mode = "generation" if model._generates else self._mode.value
+        mode = _own_mode(model) or self._mode.value
         if view == "Growth":
             return self._growth(model, mode, along if along in _dimensions(model) else "batch")
         counts = self._analyze(model, mode)
@@ -74,17 +76,25 @@ class WorkloadPanel(parts.Panel):
                 counts = [analyze(model, dims={name: size}) for size in sizes]
             table = pd.DataFrame({name: sizes} | {x: [float(each[x]) for each in counts] for x in COUNT_COLUMNS})
             return views.plot_growth(table)
-        option = choices(model)[name]
+        option = _choices(model)[name]
         middle = max(option.default, 8)
         sizes = sorted({max(1, round(middle * factor / option.step)) * option.step for factor in _FACTORS})
         table, _ = self._analyze(model, mode, free=name)._evaluated({name: sizes})
         return views.plot_growth(table)
 
 
+def _own_mode(model: Model) -> str | None:
+    return "generation" if model._generates else "training" if model._is_training_step else None
+
+
 def _dimensions(model: Model) -> list[str]:
     if model._generates:
         return [*model.dims, "batch"]
-    return [name for name, option in choices(model).items() if not option.structural]
+    return [name for name, option in _choices(model).items() if not option.structural]
+
+
+def _choices(model: Model) -> dict[str, Option]:
+    return choices(model.forward if isinstance(model, TrainingGraph) else model)
 
 
 def _totals_html(counts: Analysis) -> str:
