@@ -160,3 +160,24 @@ def test_both_validate_alike(command):
     table = wb.validate("net.onnx", "edge-rram", progress=False)
     rows = json.loads(command("validate net.onnx --hw edge-rram --json")[1])["results"]
     assert [(row["passed"], row["latency_ms"]) for row in rows] == [(True, each) for each in table["latency_ms"]]
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_sweeps_sensitivities_and_recorded_commands_agree(command, chip):
+    field = "node_count" if chip in CLUSTER else "clock_mhz"
+    model, choices = wb.load_model("net.onnx", batch=4), [1, 2] if chip in CLUSTER else [200, 400]
+    same = f"net.onnx --batch 4 --hw {chip} --rate 10 --json"
+
+    study = wb.sweep(model, chip, {field: choices}, rate_samples_s=10, progress=False)
+    swept = json.loads(command(f"sweep {same} --vary {field}={choices[0]},{choices[1]} --out sweep")[1])
+    assert swept["objectives"] == list(study.objectives)
+    for column in field, *study.objectives:
+        assert [row[column] for row in swept["results"]] == study.results[column].tolist()
+
+    ratios = wb.sensitivity(model, chip, fields=field, rate_samples_s=10)
+    (row,) = json.loads(command(f"sensitivity {same} --field {field}")[1])["results"]
+    assert [row["latency_ms"], row["energy_pj"]] == ratios.loc[0, ["latency_ms", "energy_pj"]].tolist()
+
+    result = wb.evaluate(model, chip, rate_samples_s=10)
+    again = command(result.provenance().command.removeprefix("workbench ") + " --json")[1]
+    assert untimed(json.loads(again)) == untimed(result.to_dict())
