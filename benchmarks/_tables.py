@@ -51,10 +51,15 @@ def write(name: str, text: str) -> None:
     page.write_text(before + _marked(name, text) + after, "utf-8", newline="\n")
 
 
+def rows(name: str) -> list[list[str]]:
+    """The cells of a table as its page has it, with the titles first."""
+    header, _, *lines = (line[1:-1].split("|") for line in read(name).splitlines() if line.startswith("|"))
+    return [[text.strip() for text in line] for line in (header, *lines)]
+
+
 def cell(name: str, row: str, column: str) -> str:
-    """From a table as its page has it. `row` and `column` are how the row and the column's title start."""
-    header, _, *rows = (line[1:-1].lstrip(" ") for line in read(name).splitlines() if line.startswith("|"))
-    (line,) = (line for line in rows if line.startswith(row))
-    cells = zip(header.split("|"), line.split("|"), strict=True)
-    (found,) = (text.strip() for title, text in cells if title.strip().startswith(column))
+    """`row` and `column` are how the row and the column's title start."""
+    header, *lines = rows(name)
+    (line,) = (line for line in lines if " | ".join(line).startswith(row))
+    (found,) = (text for title, text in zip(header, line, strict=True) if title.startswith(column))
     return found

@@ -7,14 +7,9 @@ from collections.abc import Sequence
 from functools import partial
 from statistics import median
 
-from benchmarks._tables import cell, read, table
+from benchmarks._tables import cell, rows, table
 
 _HEADER = ("Figure", "Checked against", "Median", "Worst")
-
-
-def rows(name: str) -> list[list[str]]:
-    header, _, *lines = (line[1:-1].split("|") for line in read(name).splitlines() if line.startswith("|"))
-    return [[text.strip() for text in line] for line in (header, *lines)]
 
 
 def _link(words: str, section: str) -> str:

@@ -104,7 +104,7 @@ def documented(tmp_path_factory):
     root, runs = tmp_path_factory.mktemp("documented"), {}
     folder = shutil.copytree(FOLDER, root / "notebooks", ignore=shutil.ignore_patterns("results"))
     sweep, *rest = map(shlex.split, re.findall(r"^(?:papermill notebooks|jupyter nbconvert).*", PAGE, re.MULTILINE))
-    sweep += ["-p", "trials", "10", "-y", json.dumps(RUNS["sweep"][0])]
+    sweep += ["-p", "trials", "14", "-y", json.dumps(RUNS["sweep"][0])]
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     for command in sweep, *rest:
         subprocess.run(command, cwd=root, env=os.environ | {"PATH": path}, check=True)
@@ -277,7 +277,7 @@ def test_the_documented_commands_end_in_a_page_with_figures(chromium, ran):
 def test_the_sweep_notebook_gives_the_table_of_the_command_and_names_its_fastest_trial(ran, tmp_path):
     varied = [f"--vary={name}={','.join(map(str, values))}" for name, values in SPACE.items()]
     with pytest.raises(SystemExit) as ending:
-        cli.main(["sweep", "lenet", "--hw=isaac", *varied, "--trials=10", f"--out={tmp_path}"])
+        cli.main(["sweep", "lenet", "--hw=isaac", *varied, "--trials=14", f"--out={tmp_path}"])
     assert not ending.value.code
     command = pd.read_parquet(tmp_path / "results.parquet").drop(columns="compile_time_s")
     notebook = pd.read_parquet(ran("sweep").folder / "results/mine/results.parquet")
@@ -345,7 +345,8 @@ def test_one_notebook_takes_a_requirement_to_a_chip(ran):
 
 
 def test_the_explorer_is_one_cell_that_runs_without_a_browser_and_stays_small(ran):
-    assert [cell.source for cell in cells_of(FOLDER / "explorer.ipynb")] == ["import workbench as wb\n\nwb.Explorer()"]
+    (cell,) = cells_of(FOLDER / "explorer.ipynb")
+    assert cell.source == 'import workbench as wb\n\nwb.Explorer("resnet18", "digital-cim")'
     run = ran("explorer")
     (output,) = [output for output in code_of(run.cells)[-1].outputs if output.output_type == "execute_result"]
     assert "application/vnd.jupyter.widget-view+json" in output.data

@@ -265,7 +265,7 @@ def calibrate(model: Any, hardware: Any, samples_s: float | Sequence[float]) -> 
 
 
 def export(model: Any, path: str | os.PathLike[str], *, format: str = "onnx") -> None:
-    """Write a model for another tool, as `onnx`, `onnx-basic`, `simdit` or `tabla`.
+    """Write a model to the file `path`, for another tool. The `format` is `onnx`, `onnx-basic`, `simdit` or `tabla`.
 
     For one step of training, give the model's `training_graph()`. What the other tool will misread is a warning.
     """

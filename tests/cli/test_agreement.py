@@ -164,8 +164,8 @@ def test_both_validate_alike(command):
 
 @pytest.mark.parametrize("chip", CHIPS)
 def test_sweeps_sensitivities_and_recorded_commands_agree(command, chip):
-    field = "node_count" if chip in CLUSTER else "clock_mhz"
-    model, choices = wb.load_model("net.onnx", batch=4), [1, 2] if chip in CLUSTER else [200, 400]
+    field = "node_count" if chip in CLUSTER else "clock_period_ns"
+    model, choices = wb.load_model("net.onnx", batch=4), [1, 2]
     same = f"net.onnx --batch 4 --hw {chip} --rate 10 --json"
 
     study = wb.sweep(model, chip, {field: choices}, rate_samples_s=10, progress=False)

@@ -174,7 +174,7 @@ def test_weights_that_a_file_keeps_in_nodes_are_learnt(make_proto):
 
 
 def test_what_cannot_be_trained_is_named(shared, make_proto):
-    with pytest.raises(wb.UnsupportedError, match="QuantizeLinear: it has no gradient"):
+    with pytest.raises(wb.UnsupportedError, match="quantised at .*DequantizeLinear: it has no gradient"):
         wb.load_model(shared / "models/resnet8_int8_qdq.onnx").training_graph()
     with pytest.raises(wb.UnsupportedError, match="nothing to train"):
         wb.load_model(make_proto("g (float[1, 3] x) => (float y) { y = Relu(x) }")).training_graph()

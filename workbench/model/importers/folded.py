@@ -15,7 +15,9 @@ PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 def constant_names(graph: onnx.GraphProto) -> dict[str, str]:
     """For each, a name that marks it as a constant. The exporter notes what it folded, and what the parameters are."""
-    if not (signature := _note(graph, _SIGNATURE)):
+    signature = _note(graph, _SIGNATURE)
+    # Keras declares its parameters, but computes with copies of them that the exporter takes for constants.
+    if not signature or "_torch_params" in signature:
         return {}
     learnt = {name for pair in re.findall(r"^(\S+): PARAMETER target='(.*)'$", signature, re.M) for name in pair}
     floats = {tensor.name for tensor in graph.initializer if tensor.data_type in FLOAT_TYPES and tensor.dims}

@@ -31,7 +31,6 @@ from workbench.widgets.state.wording import measured_columns, shared_kind
 
 _VIEWS = ("Front", "Parallel", "Importance", "Heat map", "Table")
 _NOTHING_YET = "Choose what to vary on the left, then press Start."
-_LEGEND_IN_ONE_ROW = {"xref": "container", "x": 0, "font": {"size": 10}}  # also with two chips, 1280 pixels wide
 _LEAST_PAUSE_S = 0.4
 _PAUSE_PER_DRAW = 4  # so that drawing takes at most a fifth of a sweep's time
 _DOUBLE_CLICK_S = 1.0
@@ -110,7 +109,7 @@ class SweepPanel(parts.Panel):
             trial = int(self._selected[0].split()[0]) if self._selected else None
             figure = self._figures(trial)[view]()
             if view == "Front":
-                figure.update_layout(legend=_LEGEND_IN_ONE_ROW)
+                figure.update_layout(legend_font_size=10)  # each further row of the legend shortens the plot
             self._plot.show(figure, view=f"{id(study)} {view} {self._chosen(view)}")
         self._words.html = self._words_html(study, view) if view in ("Front", "Table") else ""
 
