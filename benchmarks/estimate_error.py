@@ -20,7 +20,7 @@ from workbench.core.errors import InfeasibleError, UnsupportedError
 from workbench.crossbar import backend
 from workbench.crossbar.compiler.planning import Plan
 from workbench.crossbar.compiler.schedule.reach import needs_simulator
-from workbench.crossbar.leakage import static_mw
+from workbench.crossbar.leakage import by_core, static_mw
 from workbench.crossbar.measurement import Measurement
 from workbench.crossbar.timing import simulate
 
@@ -39,10 +39,12 @@ class Errors(NamedTuple):
 def _errors(model: wb.Model, chip: Any, mode: str) -> Errors:
     costs = chip.costs()
     plan = Plan(model, costs, mode, will_emit=True)
+    used = plan.usage
+    local_bytes = by_core(used.local_memory_bytes, used.core_ids, costs)
 
     def figures(measured: Measurement) -> np.ndarray:
         time_ns = measured.interval_ns or measured.latency_ns
-        leakage_mw = static_mw(measured, plan.usage.groups, len(plan.usage.core_ids), costs).sum()
+        leakage_mw = static_mw(measured, used.groups, len(used.core_ids), local_bytes, costs).sum()
         return np.array([measured.latency_ns, time_ns, measured.dynamic_pj.sum() + leakage_mw * time_ns])
 
     errors = abs(figures(plan.measurement) / figures(simulate(plan.emit(), costs, mode).measurement) - 1)

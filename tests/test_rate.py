@@ -68,10 +68,11 @@ def test_an_ungated_crossbar_chip_leaks_for_the_whole_period():
 
 def test_a_gated_crossbar_chip_retains_only_what_it_uses():
     chip = wb.load_hardware("digital-cim")
-    costs, plain, found = chip.costs(), wb.evaluate(network(), chip).metrics, idle_mw(chip)
-    cores, crossbars = plain["used_core_count"], plain["used_crossbar_count"] / 4  # in cores' worth
-    assert cores < 32
-    for name, used in ("local_memory", cores), ("crossbar", crossbars):
+    costs, plain, found = chip.costs(), wb.evaluate(network(), chip), idle_mw(chip)
+    memories = plain.cores["used_local_memory_bytes"].sum() / chip.local_memory_bytes  # both in cores' worth
+    crossbars = plain.metrics["used_crossbar_count"] / 4
+    assert 0 < memories < plain.metrics["used_core_count"] < 32
+    for name, used in ("local_memory", memories), ("crossbar", crossbars):
         assert found[name] == approx(costs.core_static_mw[name] * (0.25 * used + 0.0002 * (32 - used)))
     assert found["vector"] == approx(0.03 * 32 * costs.core_static_mw["vector"])
     assert found["off_chip_link"] == approx(0.03 * costs.chip_static_mw["off_chip_link"])

@@ -1,12 +1,15 @@
 import importlib
 import os
+from collections import OrderedDict
 
 import numpy as np
 import pytest
 
+import workbench as wb
 from workbench.core.errors import InputError, WorkbenchWarning
 from workbench.ir import interpreter
 from workbench.model import load_model
+from workbench.model.widths import narrowed
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -120,3 +123,18 @@ def test_a_module_that_only_tracing_can_export(torch):
     assert (list(model.random_inputs()), model.summary()["parameters"].sum()) == (["tokens"], 16)
     y, x = outputs_and_inputs(model)
     np.testing.assert_allclose(y, module(torch.tensor(x)).detach(), atol=1e-5)
+
+
+def test_widths_find_a_layer_by_its_module(torch):
+    parts = {"first": torch.nn.Conv2d(3, 8, 1), "flat": torch.nn.Flatten(2), "head": torch.nn.Linear(16, 4)}
+    model = load_model(torch.nn.Sequential(OrderedDict(parts)), example_inputs=torch.zeros(1, 3, 4, 4))
+    first, head = model.summary().query("macs > 0")["layer"]
+    chip = wb.load_hardware("analog-cim")
+    for module, layer in ("fir*", first), ("head", head):
+        assert list(narrowed(model, {module: {"weight_bits": 4}}, chip)) == [layer]
+
+
+def test_a_recurrence_that_keras_writes_out_is_pointed_out_on_crossbars(keras):
+    model = load_model(keras.Sequential([keras.Input((6, 2)), keras.layers.GRU(8)]))
+    with pytest.warns(WorkbenchWarning, match="6 layers share the weight .* one LSTM, GRU or Loop node"):
+        assert wb.evaluate(model, "digital-cim").status == "ok"

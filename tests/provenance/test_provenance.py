@@ -70,7 +70,7 @@ def test_what_was_made_in_python_must_be_saved_first(command, tmp_path):
     model, chip = small(), wb.load_hardware(own_components(tmp_path))
     result = wb.evaluate(model, chip)
     record = result.provenance()
-    assert record.hardware[0]["differences"]["components"] == "(a table)"
+    assert record.hardware[0]["differences"]["components"] == chip.to_dict()["components"]
     assert "chip.save('design.yaml')" in record.notes[0] and "model.save('model.onnx')" in record.notes[1]
     model.save("model.onnx")
     chip.save("design.yaml")

@@ -185,3 +185,8 @@ def test_a_figure_takes_a_tied_field_and_refuses_text(lenet):
 def test_a_word_that_lost_its_quotes_in_the_shell_is_named(lenet):
     with pytest.raises(wb.InputError, match="needs quotes"):
         wb.Study(lenet, "edge-npu", {"array_size": [8]}, where="dataflow != weight")
+
+
+def test_a_model_that_is_left_without_a_rate_is_named():
+    with pytest.warns(wb.WorkbenchWarning, match="No rate is given for cifar10_cnn"):
+        wb.Study(["lenet", "cifar10_cnn"], "edge-npu", {"core_count": [1, 2]}, rate_samples_s={"lenet": 5})

@@ -168,10 +168,13 @@ def _plan(model: Model, chip: CrossbarHardware, options: Options, narrowed: Narr
     """On the fewest chips that hold the model."""
     # Imported here, so that timing another compiler's program does not load ONNX.
     from workbench.crossbar.compiler.planning import Plan
+    from workbench.model.matrices import warn_of_shared_matrices
     from workbench.model.widths import warn_of_idle_globs
 
     chip._check()
     check_choice("mode of a program", options.mode, PROGRAM_MODES)
+    model.primitives()  # refuses what is no network, such as a training step
+    warn_of_shared_matrices(model._source)
     most, chips = min(chip.chip_count, MAX_CORE_COUNT // chip.core_count), 1
     while True:
         costs = chip.costs() if chips == 1 else chip._costs_on(chips)

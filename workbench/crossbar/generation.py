@@ -236,7 +236,10 @@ class CrossbarMachine:
         self._local_bytes = max(self._local_bytes, int(usage.local_memory_bytes.max()))
 
         scale = measurement.latency_ns / sum(each.sum() for each in path_ns.values())
-        awake_mw = np.maximum(static_mw(measurement, usage.groups, costs.core_count, costs) - idle_mw(costs), 0)
+        # The parts take turns with the local memories, so none of those is switched off.
+        local_bytes = np.full(costs.core_count, costs.local_memory.size_bytes)
+        running_mw = static_mw(measurement, usage.groups, costs.core_count, local_bytes, costs)
+        awake_mw = np.maximum(running_mw - idle_mw(costs), 0)
         macs, port = dict(model.summary()[["layer", "macs"]].to_numpy()), costs.global_memory
         found: Costs = {}
         for at, name in enumerate(usage.layer_names):

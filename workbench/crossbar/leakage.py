@@ -8,7 +8,7 @@ from workbench.crossbar.measurement import Measurement
 from workbench.hardware.costs import COMPONENTS, MACRO_COMPONENTS, Costs
 
 _IN_MACRO = np.isin(COMPONENTS, MACRO_COMPONENTS)
-_MATRIX_UNIT = COMPONENTS.index("matrix_unit")
+_MATRIX_UNIT, _LOCAL_MEMORY = COMPONENTS.index("matrix_unit"), COMPONENTS.index("local_memory")
 
 
 def by_component(values: Mapping[str, float]) -> np.ndarray:
@@ -26,10 +26,25 @@ def used_crossbars(groups: np.ndarray, costs: Costs) -> np.ndarray:
     return np.minimum(slots, costs.matrix.crossbar_count).astype(np.int64)
 
 
+def by_core(values: np.ndarray, core_ids: np.ndarray, costs: Costs) -> np.ndarray:
+    """From counts for the cores in use."""
+    spread = np.zeros(costs.core_count, np.int64)
+    spread[core_ids] = values
+    return spread
+
+
 def static_mw(
-    measurement: Measurement, groups: np.ndarray, powered_cores: int, costs: Costs, is_waiting: bool = False
+    measurement: Measurement,
+    groups: np.ndarray,
+    powered_cores: int,
+    local_bytes: np.ndarray,
+    costs: Costs,
+    is_waiting: bool = False,
 ) -> np.ndarray:
-    """By component, in a run or between two. Only pimsim-nn's rules leave out the cores beyond `powered_cores`."""
+    """By component, in a run or between two. Only pimsim-nn's rules leave out the cores beyond `powered_cores`.
+
+    `local_bytes` is what the program takes of each local memory, by core.
+    """
     core_mw, chip_mw = by_component(costs.core_static_mw), by_component(costs.chip_static_mw)
     spare_mw = by_component(costs.chain.spare_static_mw if costs.chain else {})
     if not costs.gating:
@@ -41,6 +56,7 @@ def static_mw(
     awake = np.minimum(busy_ns / time_ns, 1)
     crossbar_share = used_crossbars(groups, costs)[: len(busy_ns), None] / costs.matrix.crossbar_count
     used = np.where(_IN_MACRO, crossbar_share, awake > 0)  # [core, component]
+    used[:, _LOCAL_MEMORY] *= np.minimum(local_bytes[: len(used)] / costs.local_memory.size_bytes, 1)
     waking = 0 if is_waiting else 1 - idle
     in_use = (used * (idle + awake * waking)).sum(axis=0)
     cores = in_use + (costs.core_count - used.sum(axis=0)) * by_component(costs.gating.unused)

@@ -56,7 +56,7 @@ from workbench.core.explanation import Path, bottleneck
 from workbench.core.layer_bits import HasWidths
 from workbench.core.report import Columns, Shares, Tables, report
 from workbench.core.result import Result
-from workbench.crossbar.leakage import by_component, static_mw, used_crossbars
+from workbench.crossbar.leakage import by_component, by_core, static_mw, used_crossbars
 from workbench.crossbar.measurement import ACTIVITIES, Measurement, Usage
 from workbench.crossbar.timing.machine import driven_bits
 from workbench.hardware.costs import COMPONENTS, MACRO_COMPONENTS, Costs
@@ -96,7 +96,7 @@ def component_names(costs: Costs) -> list[str]:
 
 def result_of(measurement: Measurement, usage: Usage, costs: Costs, why: Why | None = None) -> Result:
     why = why or Why(likely_path_ns(measurement))
-    static_pj = static_mw(measurement, usage.groups, _powered_cores(usage), costs)
+    static_pj = _static_mw(measurement, usage, costs)
     static_pj *= measurement.interval_ns or measurement.latency_ns
     return report(
         batch=usage.batch,
@@ -118,9 +118,11 @@ def result_of(measurement: Measurement, usage: Usage, costs: Costs, why: Why | N
     )
 
 
-def _powered_cores(usage: Usage) -> int:
+def _static_mw(measurement: Measurement, usage: Usage, costs: Costs, is_waiting: bool = False) -> np.ndarray:
     # Our programs reach pimsim-nn as a directory, in which every core up to the last used one exists.
-    return len(usage.core_ids) if usage.macs is None else int(usage.core_ids.max()) + 1
+    powered_cores = len(usage.core_ids) if usage.macs is None else int(usage.core_ids.max()) + 1
+    local_bytes = by_core(usage.local_memory_bytes, usage.core_ids, costs)
+    return static_mw(measurement, usage.groups, powered_cores, local_bytes, costs, is_waiting)
 
 
 def _working_core_count(measurement: Measurement, usage: Usage) -> int:
@@ -189,9 +191,7 @@ class _CrossbarTables(Tables):
         self.component_names = component_names(costs)
 
     def idle_mw(self) -> np.ndarray:
-        usage = self._usage
-        waiting_mw = static_mw(self._measurement, usage.groups, _powered_cores(usage), self._costs, is_waiting=True)
-        return waiting_mw[: len(self.component_names)]
+        return _static_mw(self._measurement, self._usage, self._costs, is_waiting=True)[: len(self.component_names)]
 
     def shares(self) -> Shares:
         """Layers share the area of the macros by the crossbars that they hold, and all else by busy time."""
@@ -220,15 +220,13 @@ class _CrossbarTables(Tables):
         count, busy_ns = self._costs.core_count, self._measurement.busy_ns
         rows, columns = np.divmod(np.arange(count), self._costs.network.mesh_columns)
         idle = (0, count - len(busy_ns))
-        used_bytes = np.zeros(count, np.int64)
-        used_bytes[self._usage.core_ids] = self._usage.local_memory_bytes
         return {
             "row": rows,
             "column": columns,
             "layer": np.pad(busy_ns.argmax(axis=1), idle),
             # The estimate counts each of the units that work at once.
             "busy_ms": np.pad(np.minimum(busy_ns.sum(axis=1), self._measurement.latency_ns), idle) / 1e6,
-            "used_local_memory_bytes": used_bytes,
+            "used_local_memory_bytes": by_core(self._usage.local_memory_bytes, self._usage.core_ids, self._costs),
         }
 
     def span_columns(self) -> Columns:

@@ -24,6 +24,7 @@ from workbench.model.dimensions import Dimensions, Shapes
 from workbench.model.exporters.onnx_file import as_loaded, serialized, write_onnx
 from workbench.model.layout import change_layout
 from workbench.model.lowering import Lowering
+from workbench.model.matrices import module_names
 from workbench.model.reference import engines as reference
 from workbench.model.reference.engines import Reference
 from workbench.model.source import Source, every_node
@@ -295,10 +296,11 @@ class Model:
         return self._bound.reference()
 
     def _layer_names(self, phase: str) -> dict[str, tuple[str, ...]]:
-        """The layers that can have widths of their own, each with the names that it has in results."""
+        """The layers that can have widths of their own, each with the names that a glob may give it."""
         steps = self.primitives().operations
         inner = (each for step in steps if isinstance(step, Repeat) for each in step.body)
-        return {each.layer: (each.layer,) for each in (*steps, *inner)}
+        modules = module_names(self._source)
+        return {x.layer: (x.layer, modules[x.layer]) if x.layer in modules else (x.layer,) for x in (*steps, *inner)}
 
     def _write_onnx(self, path: Path) -> list[str]:
         return write_onnx(self._bound, path)

@@ -21,7 +21,8 @@ def described(chip: Hardware) -> dict[str, Any]:
             return entry | {"preset": preset.name, "changes": changes}
     fields = _fields(chip)
     shown = {name: fields.get(name) for name in _differing(presets[0], chip)}
-    shown |= {name: "(a table)" for name, value in shown.items() if isinstance(value, list | dict)}
+    # A network's table has an entry for each pair of cores. One's own components are few, and are what a reader needs.
+    shown |= {name: "(a table)" for name, x in shown.items() if isinstance(x, list | dict) and name != "components"}
     return entry | {"preset": None, "nearest_preset": presets[0].name, "differences": shown}
 
 

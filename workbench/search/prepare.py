@@ -160,7 +160,11 @@ def _rates(given: Any, models: Sequence[str]) -> float | dict[str, float] | None
     for _, rate in entries:
         is_number = isinstance(rate, str) and as_number(rate) == as_number(rate)
         check_positive("The rate, rate_samples_s,", float(rate) if is_number else rate, "samples a second")
-    return by_model("rate", [(model, float(rate)) for model, rate in entries], models) or None
+    rates = by_model("rate", [(model, float(rate)) for model, rate in entries], models) or None
+    if isinstance(rates, dict) and (others := [name for name in models if name not in rates]):
+        message = f"No rate is given for {', '.join(others)}, so its power is that of a chip which never rests."
+        warnings.warn(message, WorkbenchWarning, stacklevel=2)
+    return rates
 
 
 def _check_measured(goals: Goals, chips: Chips, options: Options) -> None:

@@ -134,7 +134,7 @@ def usage(order: Schedule, measurement: Measurement, model: Model, costs: Costs)
         layer_names=tuple(network.names),
         core_ids=order.cores,
         groups=dataflow.arrays.groups(),
-        local_memory_bytes=_local_memory_bytes(order),
+        local_memory_bytes=local_memory_bytes(order),
         global_memory_bytes=global_bytes,
         batch=model.batch,
         macs=model.macs,
@@ -147,7 +147,7 @@ def usage(order: Schedule, measurement: Measurement, model: Model, costs: Costs)
     )
 
 
-def _local_memory_bytes(order: Schedule) -> np.ndarray:
+def local_memory_bytes(order: Schedule) -> np.ndarray:
     mapping, ends = order.dataflow.mapping, order.dataflow.streams.areas["end"]
     used_bytes, phases, cores = ends.max(axis=0), mapping.shards["phase"], mapping.shards["core"]
     for repeat in mapping.repeats:

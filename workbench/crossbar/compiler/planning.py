@@ -14,7 +14,7 @@ from workbench.core.collector import paused_collector
 from workbench.core.errors import InfeasibleError, UnsupportedError
 from workbench.core.layer_bits import Narrowed
 from workbench.crossbar.compiler.emit import emit
-from workbench.crossbar.compiler.estimate import measure, usage
+from workbench.crossbar.compiler.estimate import local_memory_bytes, measure, usage
 from workbench.crossbar.compiler.lower import lower
 from workbench.crossbar.compiler.lower.network import RowNetwork
 from workbench.crossbar.compiler.map import map_layers
@@ -23,7 +23,7 @@ from workbench.crossbar.compiler.route import Dataflow, route
 from workbench.crossbar.compiler.route.writer import OutOfMemoryError
 from workbench.crossbar.compiler.schedule import schedule
 from workbench.crossbar.compiler.schedule.ordering import Schedule
-from workbench.crossbar.leakage import static_mw
+from workbench.crossbar.leakage import by_core, static_mw
 from workbench.crossbar.program import Program
 from workbench.hardware.costs import Costs
 from workbench.ir import Operation
@@ -164,7 +164,8 @@ class Plan:
         costs, measurement = self.costs, measure(order, self.costs, order.interval_ns is not None)
         if goal != "energy":
             return measurement.interval_ns or measurement.latency_ns
-        leakage_mw = static_mw(measurement, order.dataflow.arrays.groups(), len(order.cores), costs).sum()
+        local_bytes = by_core(local_memory_bytes(order), order.cores, costs)
+        leakage_mw = static_mw(measurement, order.dataflow.arrays.groups(), len(order.cores), local_bytes, costs).sum()
         return float(measurement.dynamic_pj.sum() + leakage_mw * (measurement.interval_ns or measurement.latency_ns))
 
 

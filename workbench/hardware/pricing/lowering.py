@@ -134,7 +134,8 @@ def _matrix(design: CrossbarDesign, figures: Figures) -> MatrixCosts:
 def _gating(design: CrossbarDesign) -> Gating:
     """A crossbar core is awake, with its router and the crossbars that hold weights, while any of its units works.
 
-    eDRAM that holds data is still refreshed.
+    The part of a local memory that the program does not use is off, except in generation. A crossbar's weight sets
+    share one switch, so empty ones leak like full ones. eDRAM that holds data is still refreshed.
     """
     idle = dict.fromkeys(COMPONENTS, GATED_LOGIC)
     unused = dict(idle)

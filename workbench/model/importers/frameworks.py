@@ -58,7 +58,8 @@ def _exporting(framework: str) -> Iterator[None]:
 
 def _from_torch(torch: Any, module: Any, example_inputs: Any) -> onnx.ModelProto:
     if example_inputs is None:
-        raise InputError("A PyTorch module needs example_inputs, such as example_inputs=torch.zeros(1, 3, 224, 224).")
+        example = "wb.load_model(module, example_inputs=torch.zeros(1, 3, 224, 224))"
+        raise InputError(f"A PyTorch module needs example_inputs, as in {example}.")
 
     def tensor(value: Any) -> Any:
         return torch.as_tensor(value) if hasattr(value, "__array__") else value
