@@ -1,6 +1,7 @@
 """Python and the command line give the same numbers and the same refusals, on every kind of hardware."""
 
 import json
+import re
 import shlex
 
 import numpy as np
@@ -181,3 +182,42 @@ def test_sweeps_sensitivities_and_recorded_commands_agree(command, chip):
     result = wb.evaluate(model, chip, rate_samples_s=10)
     again = command(result.provenance().command.removeprefix("workbench ") + " --json")[1]
     assert untimed(json.loads(again)) == untimed(result.to_dict())
+
+
+def test_the_shell_hands_over_a_page_and_the_chips(command, tmp_path):
+    command("run net.onnx --hw edge-npu --set core_count=3 --report one --format html,yaml")
+    assert wb.load_hardware("one/design.yaml") == wb.load_hardware("edge-npu", core_count=3)
+    assert "net on edge-npu" in (tmp_path / "one/report.html").read_text("utf-8")
+
+    study = wb.sweep("net.onnx", "edge-npu", {"core_count": [1, 2]}, out="sweep", progress=False)
+    files = json.loads(command("report sweep --out all --format YML,html --json")[1])["files"]
+    assert files == [*(f"trial-{trial}.yaml" for trial in study.front["trial"]), "report.html", "provenance.txt"]
+    assert wb.load_hardware(f"all/{files[0]}") == study.design(study.front["trial"].iloc[0])
+
+
+def test_both_say_what_is_easy_to_misread(command):
+    chip = wb.load_hardware("dgx-h100", devices_per_node=2)
+    model = wb.load_model("net.onnx", batch=4)
+    slow, free = wb.evaluate(model, chip), wb.evaluate(model, chip.replace(launch_us=0))
+    share = int(re.search(r"Launching kernels takes (\d+)%", str(slow))[1]) / 100
+    assert 0.5 < share <= 1 - free.metrics["latency_ms"] / slow.metrics["latency_ms"] and "Launching" not in str(free)
+    printed = command("run net.onnx --batch 4 --hw dgx-h100 --set devices_per_node=2")[1]
+    assert f"takes {share:.0%} of the step" in printed and "2 devices, and computes in bf16" in printed
+
+    words = "A 4-bit weight still takes a whole cell of 8 bits"
+    assert words in str(wb.evaluate(model, "digital-cim", layer_bits={"fc1": {"weight_bits": 4}}))
+    assert words in command("run net.onnx --hw digital-cim --set weight_bits=4")[1]
+    assert words not in command("run net.onnx --hw digital-cim --set weight_bits=4 --set cell_bits=4")[1]
+
+
+@pytest.mark.parametrize(
+    ("chip", "given", "meant"),
+    [
+        ("l40s", "device_count", "devices_per_node"),
+        ("l40s", "weight_bits", "precision"),
+        ("edge-npu", "precision", "weight_bits"),
+    ],
+)
+def test_a_field_of_another_kind_leads_to_its_counterpart(chip, given, meant):
+    with pytest.raises(wb.InputError, match=f"Did you mean '{meant}'"):
+        wb.load_hardware(chip, **{given: 4})

@@ -94,7 +94,7 @@ def test_the_known_error_and_the_caveats_follow_a_design_with_its_own_components
     for column, low, _, high in result.bands.itertuples():
         ends = display.band(column, low, high).split()[0]
         expect(lab.find(f"[data-column={column}] .wb-band")).to_contain_text(ends)
-    expect(lab.find(".wb-notes")).to_contain_text(display.macro_sentence(wb.load_hardware("isaac")))
+    expect(lab.find(".wb-notes")).to_contain_text(display.hardware_sentence(wb.load_hardware("isaac")))
     expect(lab.find(".wb-doubt")).to_have_text("⚠ 1")
     converters = lab.find(".jupyter-widget-Collapse-header").filter(has_text="Converters")
     converters.click()

@@ -106,9 +106,9 @@ def run(
         values |= {"provenance": record.to_dict()} if record else {}
         finish(values | ({"explanation": result.explain().to_dict("records")} if explain else {}), as_json)
     meaning = "" if result.bands.empty else display.band_meaning(chip.kind)
-    caveats = "".join(f"\n  - {caveat}" for caveat in chip.caveats())
+    caveats = "".join(f"\n  - {caveat}" for caveat in result._caveats())
     paragraphs: tuple[str, ...] = (
-        display.macro_sentence(chip),
+        display.hardware_sentence(chip),
         meaning,
         caveats and f"Caveats:{caveats}",
         str(report or ""),

@@ -10,7 +10,7 @@ from typing import Any
 from workbench.core.errors import WorkbenchWarning
 from workbench.core.layer_bits import WIDTHS
 from workbench.core.options import FIDELITIES
-from workbench.core.units import is_missing, number, quantity, unit, unit_suffix
+from workbench.core.units import counted, is_missing, number, quantity, unit, unit_suffix
 
 _HEADLINE = (
     "latency_ms",
@@ -114,8 +114,10 @@ def band_meaning(kind: str | None) -> str:
     return f"The ranges are the known error: two in every three {measured} lie within such a band.{borrowed}"
 
 
-def macro_sentence(chip: Any) -> str:
-    """The figures of a chip's `macro`, or nothing if it has none."""
+def hardware_sentence(chip: Any) -> str:
+    """The figures of a crossbar chip's `macro`, or what a cluster's name does not tell. Otherwise nothing."""
+    if hasattr(chip, "precision"):
+        return f"The cluster has {counted(chip.device_count, 'device')}, and computes in {chip.precision}."
     if not hasattr(chip, "macro"):
         return ""
     with not_warning_of(chip.caveats()):

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 Columns = Mapping[str, Any]  # for each name an array, or one value for all rows
 _ROUNDING = 1e-9  # by which a rate that was worked out from the latency may exceed the hardware's own
-_ADVICE = {"latency": " in latency mode. Try throughput mode, in which samples may overlap"}
+_ADVICE = {
+    "latency": " in latency mode. Try throughput mode, in which samples may overlap",
+    "generation": ". A sample is a whole request: for a rate of tokens, divide it by output_tokens",
+}
 
 
 def report(

@@ -189,6 +189,7 @@ class Result:
     _chip: Any = None  # the design's `Hardware`, for tables that show its fields
     _source: Any = None  # the back end's `Tables`
     _rate_samples_s: float | None = None  # at which energy and power are given, if not at the hardware's own
+    _remarks: tuple[str, ...] = ()  # what is easy to misread in these figures
 
     def __init__(
         self,
@@ -219,13 +220,18 @@ class Result:
         """Each component's `energy_pj` and `area_mm2`, as in `components` but cheap enough for every trial."""
         return self._source.totals() if self._source else {}
 
+    def _caveats(self) -> list[str]:
+        return [*(self._chip.caveats() if self._chip else ()), *self._remarks]
+
     def __repr__(self) -> str:
         title, note, main = self._card()
         rows = [f"  {display.label(name):<20}{units.quantity(name, x)}" for name, x in main.items() if x is not None]
-        return "\n".join([f"{title or 'Result'} ({note})", *rows])
+        return "\n".join([f"{title or 'Result'} ({note})", *rows, *self._remarks])
 
     def _repr_html_(self) -> str:
-        return display.card_html(*self._card(), display.folded("All columns", display.values_html(self._values)))
+        remarks = "".join(f"<p>{display.escape(remark)}</p>" for remark in self._remarks)
+        columns = display.folded("All columns", display.values_html(self._values))
+        return display.card_html(*self._card(), remarks + columns)
 
     def _card(self) -> tuple[str, str, dict[str, Any]]:
         values = self._values

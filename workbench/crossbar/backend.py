@@ -52,8 +52,14 @@ def evaluate(model: Model, chip: CrossbarHardware, options: Options) -> Result:
     if options.fidelity == "verify":
         require_weights(model)
     if options.mode == "generation":
-        return _generate(model, chip, options)
-    return _evaluate(model, chip, options, _narrowed(model, chip, options))
+        result = _generate(model, chip, options)
+    else:
+        result = _evaluate(model, chip, options, _narrowed(model, chip, options))
+    least_bits = min([chip.weight_bits, *(x.get("weight_bits", math.inf) for x in (options.layer_bits or {}).values())])
+    if least_bits < chip.cell_bits:
+        remark = f"A {least_bits}-bit weight still takes a whole cell of {chip.cell_bits} bits"
+        result._remarks = (f"{remark}, so lower cell_bits too if it is to save crossbars.",)
+    return result
 
 
 def _evaluate(model: Model, chip: CrossbarHardware, options: Options, narrowed: Narrowed) -> Result:

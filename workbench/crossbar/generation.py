@@ -198,6 +198,7 @@ class CrossbarMachine:
         if chip.reload_weights:
             return {part: [*self._ways_to_cut(part, chip.chip_count)][-1] for part in _PARTS}, True
         what = f"crossbars of {chip.crossbar_rows}x{chip.crossbar_columns}"
+        what += f", where each of a crossbar's {chip.weight_sets} weight sets counts as one" * (chip.weight_sets > 1)
         if not wanted:
             least = max(self._crossbars(x, [*self._ways_to_cut(x, _MOST_PARTS)][-1].architecture) for x in _PARTS)
             advice = "More chips will not help. Raise core_count or crossbar_count, or set reload_weights"

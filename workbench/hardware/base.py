@@ -23,6 +23,15 @@ from workbench.storage.files import save_as, user_path
 from workbench.storage.keys import as_number, shown
 
 FORMAT_VERSION = 2
+# What another kind of hardware calls the same thing, where the spelling would not lead there.
+_COUNTERPARTS = {
+    "device_count": ("devices_per_node", "core_count"),
+    "core_count": ("devices_per_node",),
+    "weight_bits": ("precision",),
+    "activation_bits": ("precision",),
+    "precision": ("weight_bits",),
+    "clock_mhz": ("clock_period_ns",),
+}
 _NOTHING = ("none", "null", "~", "")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
@@ -314,7 +323,8 @@ class Hardware(BaseModel):
                 is_nothing = value is None or (isinstance(value, str) and value.strip().lower() in _NOTHING)
                 values[name] = declared[name].default if is_nothing and not declared[name].default else value
             else:
-                hint = suggestion(name, [*knobs, *declared]) or " The hardware reference lists the fields."
+                hint = next((f" Did you mean {x!r}?" for x in _COUNTERPARTS.get(name, ()) if x in knobs), "")
+                hint = hint or suggestion(name, [*knobs, *declared]) or " The hardware reference lists the fields."
                 raise InputError(f"Unknown field {name!r} for {declared['kind'].default} hardware.{hint}")
         return cls._expanded(values)
 

@@ -40,8 +40,8 @@ def headline_html(result: Result | None, baseline: Result | None = None) -> str:
 def notes_html(result: Result) -> str:
     """What goes under the numbers: the macro's own, what the bands mean, and the design's caveats."""
     meaning = "" if result.bands.empty else display.band_meaning(kind_of(result))
-    lines = "".join(f"<p>{escape(line)}</p>" for line in (display.macro_sentence(result._chip), meaning) if line)
-    return lines + caveats_html(result._chip.caveats() if result._chip else [])
+    lines = "".join(f"<p>{escape(line)}</p>" for line in (display.hardware_sentence(result._chip), meaning) if line)
+    return lines + caveats_html(result._caveats())
 
 
 def caveats_html(caveats: list[str]) -> str:

@@ -12,7 +12,12 @@ from workbench.core.options import check_choice
 
 Formats = Annotated[
     list[str] | None,
-    Option("--format", metavar="A,B", help="Of figures: pdf, svg, png. Of tables: tex, md. By default pdf,tex."),
+    Option(
+        "--format",
+        metavar="A,B",
+        help="Of figures: pdf, svg, png. Of tables: tex, md. html is one page that opens offline, and yaml the "
+        "hardware file of the design, or of each on the front. By default pdf,tex.",
+    ),
 ]
 Width = Annotated[
     str | None, Option(metavar="column|page|MM", help="Of figures: column (the default), page, or millimetres.")
@@ -54,7 +59,9 @@ def checked(out: Path, formats: list[str] | None, width: str | None) -> tuple[li
     if out.is_file():
         raise InputError(f"{out} is a file. Name a folder for the figures and tables.")
     names = [name.strip(" .").lower() for text in formats or ["pdf,tex"] for name in text.split(",")]
-    names = [{"latex": "tex", "markdown": "md"}.get(name, name) for name in names]
+    names = [{"latex": "tex", "markdown": "md", "yml": "yaml"}.get(name, name) for name in names]
+    if tables := {"csv", "parquet"} & {*names}:
+        raise InputError(f"A report has no {min(tables)} files. A sweep's folder has them, and `run` has --json.")
     for name in names:
         check_choice("--format", name, ALL_FORMATS)
     return list(dict.fromkeys(names)), millimetres(width or "column")

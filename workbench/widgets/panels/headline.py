@@ -67,7 +67,7 @@ class Headline:
         self._numbers.html = summary.headline_html(shown and shown.result, pinned and pinned.result)
         against = f'<small title="{display.attribute(name)}">vs {name.split()[0]}</small>' if pinned else ""
         badge = f'<span class="wb-badge">{shown.result.to_dict()["fidelity"]}</span>' if shown else ""
-        if caveats := shown and shown.design.chip.caveats():
+        if caveats := shown and shown.result._caveats():
             listed = display.attribute("\n".join(["Caveats:", *caveats]))
             badge += f'<span class="wb-doubt" title="{listed}">⚠ {len(caveats)}</span>'
         self.title.html = f"<b>{escape(shown.title)}</b>{badge}{against}" if shown else ""
