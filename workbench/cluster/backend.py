@@ -95,6 +95,9 @@ def _launch_remarks(simulator: Simulator, step_s: float) -> tuple[str, ...]:
     """Under the default strategy, each device launches all the kernels of its pipeline stage."""
     chip = simulator.chip
     count = sum(chip.accumulation_steps * len((*x.forward, *x.backward)) + len(x.update) for x in simulator.layers)
+    # A gradient is also added to that of each earlier micro-batch, and packed if it has replicas.
+    passes = chip.accumulation_steps - 1 + (chip.device_count > chip.pipeline_stages)
+    count += passes * sum(layer.weight_count for layer in simulator.layers)
     share = count * chip.launch_us * 1e-6 / chip.pipeline_stages / step_s
     remark = (
         f"Launching kernels takes {share:.0%} of the step, so more or faster devices gain little. That rests on "

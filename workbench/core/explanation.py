@@ -76,6 +76,8 @@ def sentence(explained: pd.DataFrame) -> str:
     in_layer = explained["share"][explained["resource"] == first["resource"]].max()
     words = f"The bottleneck is {first['resource']} in {first['layer']}: {in_layer:.0%} of the time"
     words += f", and {first['share']:.0%} over all layers." if first["share"] - in_layer >= 0.01 else "."
+    if in_layer < 0.01:
+        words = f"The bottleneck is {first['resource']}: {first['share']:.0%} of the time, spread over many layers."
     if named is None:
         return f"{words} Doubling one field is not expected to help."
     if named is first:

@@ -5,9 +5,9 @@ import warnings
 from collections import Counter
 
 from workbench.core.errors import WorkbenchWarning
-from workbench.model.importers.folded import PRODUCTS
 from workbench.model.source import Source
 
+PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _NOTABLE_GROWTH = 1.5
 
 

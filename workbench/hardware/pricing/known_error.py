@@ -30,5 +30,7 @@ def outside_measurements(design: CrossbarDesign) -> list[str]:
         if (value := getattr(design, name)) is not None and not least <= value <= most
     ]
     if (cell := design._like("cell_type")) not in MEASURED_CELLS[design.compute]:
-        notes.append(f"No measured macro has {cell} cells with compute: {design.compute}.")
+        others = " or ".join(compute for compute, cells in MEASURED_CELLS.items() if cell in cells)
+        measured = f" Those that were measured have compute: {others}." * bool(others)
+        notes.append(f"No measured macro has {cell} cells with compute: {design.compute}.{measured}")
     return notes

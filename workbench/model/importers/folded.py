@@ -4,13 +4,12 @@ import re
 
 import onnx
 
+from workbench.model.matrices import PRODUCTS
 from workbench.model.operators.table import FLOAT_TYPES
 from workbench.model.source import every_node, unused_name
 
 _SOURCES = "pkg.onnxscript.optimizer.folded_from"
 _SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
-# Their operands stay weights: once a batch norm is folded into one, the notes no longer lead to a parameter.
-PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 def constant_names(graph: onnx.GraphProto) -> dict[str, str]:
@@ -21,6 +20,7 @@ def constant_names(graph: onnx.GraphProto) -> dict[str, str]:
         return {}
     learnt = {name for pair in re.findall(r"^(\S+): PARAMETER target='(.*)'$", signature, re.M) for name in pair}
     floats = {tensor.name for tensor in graph.initializer if tensor.data_type in FLOAT_TYPES and tensor.dims}
+    # Once a batch norm is folded into a product's weight, the notes no longer lead to a parameter.
     floats -= {name for node in every_node(graph) if node.op_type in PRODUCTS for name in node.input}
     floats -= {value.name for value in graph.output}
     taken = {x.name for x in (*graph.input, *graph.initializer)} | {y for x in every_node(graph) for y in x.output}

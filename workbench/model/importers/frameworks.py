@@ -15,8 +15,8 @@ from typing import Any
 import onnx
 
 from workbench.core.errors import InputError, WorkbenchWarning
-from workbench.model.importers.folded import PRODUCTS
 from workbench.model.importers.onnx_file import read_proto
+from workbench.model.matrices import PRODUCTS
 from workbench.model.source import Source
 
 _COPIES = ("Identity", "Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Split", "Slice", "Gather")
