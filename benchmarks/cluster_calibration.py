@@ -13,6 +13,7 @@ import statistics
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 import workbench as wb
@@ -191,8 +192,9 @@ def errors() -> str:
     lines = []
     for title, rows in groups.items():
         columns = ([each[row] for row in rows] for each in (found, left_out))
-        lines.append([title, len(rows), *(x for c in columns for x in (f"{mean(c):.1%}", f"{max(c, key=abs):+.0%}"))])
-    return table(["Rows", "Count", "Mean error", "Worst", "Mean, network left out", "Worst"], lines)
+        figures = (x for c in columns for x in (f"{mean(c):.1%}", f"{max(c, key=abs):+.0%}"))
+        lines.append([title, len(rows), *figures, f"{median(abs(left_out[row]) for row in rows):.1%}"])
+    return table(["Rows", "Count", "Mean error", "Worst", "Mean, network left out", "Worst", "Median, left out"], lines)
 
 
 def scaling() -> str:

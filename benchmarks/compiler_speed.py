@@ -32,8 +32,8 @@ def one_design() -> str:
     whole process. PIMCOMP (commit 2ed10c8, genetic mapping) and pimsim-nn (f7446df) were timed once, on a busy two-core
     x86-64 machine, and writing and reading their JSON program is included.
 
-    Small networks, crowded chips and chips of many cores can take several times as long: see the worst move in the
-    [explorer](#explorer).
+    The last row is for 33 to 43 cores. Small networks, crowded chips and chips of many cores can take several times as
+    long as the first: see also the worst move in the [explorer](#explorer).
     """
     command_cost(_COMMAND)  # Compiling in this process would count towards its peak memory.
     model, chip = wb.load_model("resnet18"), wb.load_hardware("pimcomp")
@@ -55,6 +55,11 @@ def one_design() -> str:
         row("Compiling and simulating", cpu_s(lambda: evaluate("simulate"), repeats=7)),
         ["PIMCOMP and pimsim-nn, as recorded", f"{PEER_CPU_S:.0f} s", "1", f"{PEER_MIB:,}"],
     ]
+    chip, core_counts = wb.load_hardware("digital-cim"), iter(range(32, 64))
+    evaluate("estimate")
+    rows.append(
+        ["On `digital-cim`, an estimate", f"{1e3 * cpu_s(lambda: evaluate('estimate'), repeats=11):.0f} ms", "", ""]
+    )
     return table(["", "CPU time", "Times as fast", "Peak MiB"], rows)
 
 

@@ -19,8 +19,9 @@ def figures() -> str:
         f"- A systolic chip comes out {systolic('Median').split()[-1]} times as fast as published ones at the median "
         f"({systolic('Worst')} at worst).",
         f"- A language model's time on GPUs is {serving('Median')} off at the median ({serving('Worst')} at worst).",
-        f"- ResNet-18 on a crossbar chip [takes](docs/reference/performance.md#one-design) {design('An estimate')} "
-        f"to estimate, and {design('Compiling')} to compile and simulate.",
+        f"- An estimate of ResNet-18 [takes](docs/reference/performance.md#one-design) {design('On `digital-cim`')} on "
+        f"`digital-cim` and {design('An estimate')} on `pimcomp`, where compiling and simulating take "
+        f"{design('Compiling')}.",
     ]
     return "\n".join(lines)
 

@@ -49,6 +49,11 @@ def crossbar() -> str:
         macros("`area_mm2` of the macros", "Area: All"),
         macros("Time of one multiplication", "One multiplication: All"),
         [
+            "Efficiency, time and area of `macro()`",
+            _link("The macros of HERMES and Metis, as their presets give them", "fabricated-macros"),
+            *_ratios(_numbers("silicon.fabricated", 4)),
+        ],
+        [
             "`throughput_samples_s`",
             _link("Axelera's Metis, on three networks", "fabricated-macros") + ", not fitted",
             *_ratios(_numbers("silicon.metis_networks", 3)),
@@ -130,7 +135,7 @@ def cluster() -> str:
         measured("", "{} of FasterTransformer, not fitted", "errors", "FasterTransformer"),
         measured("`token_ms`", "{} of gpt-fast, not fitted", "errors", "gpt-fast"),
         measured("`power_mw` in generation", "{} readings under vLLM, each series left out", "power", "Each series"),
-        ["`throughput_samples_s` in training", rates, training[4], "", training[5]],
+        ["`throughput_samples_s` in training", rates, training[4], training[6], training[5]],
     ]
     return table(["Figure", "Checked against", "Mean", "Median", "Worst"], lines)
 

@@ -187,6 +187,8 @@ def test_sweeps_sensitivities_and_recorded_commands_agree(command, chip):
 def test_the_shell_hands_over_a_page_and_the_chips(command, tmp_path):
     command("run net.onnx --hw edge-npu --set core_count=3 --report one --format html,yaml")
     assert wb.load_hardware("one/design.yaml") == wb.load_hardware("edge-npu", core_count=3)
+    status, _, error = command("run net.onnx --hw one/design.yaml --set core_count=2 --report one --format yaml")
+    assert status == 2 and "exists and differs" in error and wb.load_hardware("one/design.yaml").core_count == 3
     assert "net on edge-npu" in (tmp_path / "one/report.html").read_text("utf-8")
 
     study = wb.sweep("net.onnx", "edge-npu", {"core_count": [1, 2]}, out="sweep", progress=False)
@@ -195,18 +197,30 @@ def test_the_shell_hands_over_a_page_and_the_chips(command, tmp_path):
     assert wb.load_hardware(f"all/{files[0]}") == study.design(study.front["trial"].iloc[0])
 
 
+def test_both_calibrate_alike(command):
+    model, chip = wb.load_model("net.onnx", batch=4), wb.load_hardware("dgx-a100", devices_per_node=1)
+    rate = 2 * wb.evaluate(model, chip).metrics["throughput_samples_s"]
+    line = f"calibrate net.onnx --batch 4 --samples-s {rate} --out mine.yaml --hw"
+    assert "launch_us" in command(f"{line} dgx-a100 --set devices_per_node=1")[1]
+    assert wb.load_hardware("mine.yaml") == wb.calibrate(model, chip, rate)
+    assert wb.evaluate(model, "mine.yaml").metrics["throughput_samples_s"] == pytest.approx(rate, rel=0.02)
+    assert [command(f"{line} {other}")[0] for other in ("mine.yaml", "edge-npu")] == [2, 2]
+
+
 def test_both_say_what_is_easy_to_misread(command):
     chip = wb.load_hardware("dgx-h100", devices_per_node=2)
     model = wb.load_model("net.onnx", batch=4)
     slow, free = wb.evaluate(model, chip), wb.evaluate(model, chip.replace(launch_us=0))
     share = int(re.search(r"Launching kernels takes (\d+)%", str(slow))[1]) / 100
-    assert 0.5 < share <= 1 - free.metrics["latency_ms"] / slow.metrics["latency_ms"] and "Launching" not in str(free)
+    assert share == round(1 - free.metrics["latency_ms"] / slow.metrics["latency_ms"], 2)
+    assert "Launching" not in str(free)
     printed = command("run net.onnx --batch 4 --hw dgx-h100 --set devices_per_node=2")[1]
     assert f"takes {share:.0%} of the step" in printed and "2 devices, and computes in bf16" in printed
 
     words = "A 4-bit weight still takes a whole cell of 8 bits"
     assert words in str(wb.evaluate(model, "digital-cim", layer_bits={"fc1": {"weight_bits": 4}}))
     assert words in command("run net.onnx --hw digital-cim --set weight_bits=4")[1]
+    assert words in command("run net.onnx --hw digital-cim --set weight_bits=4 --json")[2]
     assert words not in command("run net.onnx --hw digital-cim --set weight_bits=4 --set cell_bits=4")[1]
 
 

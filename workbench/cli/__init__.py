@@ -10,7 +10,7 @@ import typer
 from workbench import __version__
 from workbench.cli import analyze, catalogue, compile, lab, run, sensitivity, simulate, sweep, validate
 from workbench.cli.output import in_flags, note
-from workbench.cli.writing import export, report
+from workbench.cli.writing import calibrate, export, report
 from workbench.core.errors import InputError, WorkbenchError
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ for _command in (lab.lab, run.run, sweep.sweep, compile.compile, simulate.simula
 app.command()(sensitivity.sensitivity)
 app.command()(export.export)
 app.command()(report.report)
+app.command()(calibrate.calibrate)
 app.command("list")(catalogue.catalogue)
 
 

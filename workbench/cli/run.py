@@ -103,6 +103,8 @@ def run(
     report = result.accuracy
     values = result.to_dict() | (report.to_dict() if report else {})
     if as_json:
+        for remark in result._remarks:
+            note(f"Warning: {remark}")
         values |= {"provenance": record.to_dict()} if record else {}
         finish(values | ({"explanation": result.explain().to_dict("records")} if explain else {}), as_json)
     meaning = "" if result.bands.empty else display.band_meaning(chip.kind)

@@ -71,14 +71,12 @@ def _train(model: Model, chip: ClusterHardware, options: Options) -> Result:
         model.primitives()  # If no mode can cost it, this says why.
         raise UnsupportedError(f"{error} A cluster trains by default. For inference, use latency mode.") from None
     simulator = Simulator(workload, chip)
-    remarks: tuple[str, ...] = ()
     if isinstance(strategy, Strategy):
         step = simulator.simulate(placements_of(strategy, simulator, model.summary()["layer"]))
     elif strategy == "search":
         step = search(simulator, options.seed)
     else:
         step = simulator.simulate(default_strategy(simulator))
-        remarks = _launch_remarks(simulator, step.time_s)
         if simulator.micro_batch < chip.device_count // chip.pipeline_stages:
             warnings.warn(
                 "The batch is too small to give every device a sample, so some stay idle. "
@@ -86,24 +84,7 @@ def _train(model: Model, chip: ClusterHardware, options: Options) -> Result:
                 WorkbenchWarning,
                 stacklevel=3,
             )
-    result = result_of(simulator, step, is_default=strategy == "data")
-    result._remarks = remarks
-    return result
-
-
-def _launch_remarks(simulator: Simulator, step_s: float) -> tuple[str, ...]:
-    """Under the default strategy, each device launches all the kernels of its pipeline stage."""
-    chip = simulator.chip
-    count = sum(chip.accumulation_steps * len((*x.forward, *x.backward)) + len(x.update) for x in simulator.layers)
-    # A gradient is also added to that of each earlier micro-batch, and packed if it has replicas.
-    passes = chip.accumulation_steps - 1 + (chip.device_count > chip.pipeline_stages)
-    count += passes * sum(layer.weight_count for layer in simulator.layers)
-    share = count * chip.launch_us * 1e-6 / chip.pipeline_stages / step_s
-    remark = (
-        f"Launching kernels takes {share:.0%} of the step, so more or faster devices gain little. That rests on "
-        f"launch_us={chip.launch_us:g}, which depends on the framework: calibrate on a rate of your own."
-    )
-    return (remark,) * (share > 0.5)
+    return result_of(simulator, step, is_default=strategy == "data")
 
 
 def calibrate(models: Sequence[Model], chip: ClusterHardware, rates: Sequence[object]) -> ClusterHardware:

@@ -27,6 +27,7 @@ Resources:
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
@@ -39,6 +40,7 @@ from workbench.core.errors import does_not_fit
 from workbench.core.explanation import bottleneck, explanation
 from workbench.core.report import Columns, Shares, Tables, report
 from workbench.core.result import Result
+from workbench.hardware.cluster import ClusterHardware
 
 _WORK = ("forward", "backward", "update")
 _COMPONENTS = (*_WORK, "idle")
@@ -72,7 +74,17 @@ def result_of(simulator: Simulator, step: TimedStep, is_default: bool) -> Result
         bottleneck=bottleneck(path, tables.layer_names),
     )
     result.strategy = strategy_of(simulator.layers, step.placements)
+    result._remark = partial(_launch_remark, chip, saved)
     return result
+
+
+def _launch_remark(chip: ClusterHardware, saved: Callable[[ClusterHardware], float]) -> str:
+    if (share := saved(chip.replace(launch_us=0))) <= 0.5:
+        return ""
+    return (
+        f"Launching kernels takes {share:.0%} of the step, so more or faster devices gain little. That rests on "
+        f"launch_us={chip.launch_us:g}, which depends on the framework: calibrate on a rate of your own."
+    )
 
 
 class _ClusterTables(Tables):

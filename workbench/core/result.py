@@ -189,7 +189,7 @@ class Result:
     _chip: Any = None  # the design's `Hardware`, for tables that show its fields
     _source: Any = None  # the back end's `Tables`
     _rate_samples_s: float | None = None  # at which energy and power are given, if not at the hardware's own
-    _remarks: tuple[str, ...] = ()  # what is easy to misread in these figures
+    _remark: Callable[[], str] | None = None  # on what is easy to misread here. A sweep's trials do not pay for it
 
     def __init__(
         self,
@@ -219,6 +219,10 @@ class Result:
     def _parts(self) -> dict[str, tuple[float, float | None]]:
         """Each component's `energy_pj` and `area_mm2`, as in `components` but cheap enough for every trial."""
         return self._source.totals() if self._source else {}
+
+    @cached_property
+    def _remarks(self) -> list[str]:
+        return [remark] if self._remark and (remark := self._remark()) else []
 
     def _caveats(self) -> list[str]:
         return [*(self._chip.caveats() if self._chip else ()), *self._remarks]

@@ -14,7 +14,7 @@ import numpy as np
 
 from workbench.core.errors import InfeasibleError, InputError, UnsupportedError
 from workbench.core.explanation import explanation
-from workbench.core.layer_bits import Narrowed
+from workbench.core.layer_bits import LayerBits, Narrowed
 from workbench.core.options import Options, check_choice
 from workbench.core.result import Result
 from workbench.crossbar import functional, timing
@@ -55,11 +55,14 @@ def evaluate(model: Model, chip: CrossbarHardware, options: Options) -> Result:
         result = _generate(model, chip, options)
     else:
         result = _evaluate(model, chip, options, _narrowed(model, chip, options))
-    least_bits = min([chip.weight_bits, *(x.get("weight_bits", math.inf) for x in (options.layer_bits or {}).values())])
-    if least_bits < chip.cell_bits:
-        remark = f"A {least_bits}-bit weight still takes a whole cell of {chip.cell_bits} bits"
-        result._remarks = (f"{remark}, so lower cell_bits too if it is to save crossbars.",)
+    result._remark = partial(_cell_remark, chip, options.layer_bits or {})
     return result
+
+
+def _cell_remark(chip: CrossbarHardware, layer_bits: LayerBits) -> str:
+    bits = min([chip.weight_bits, *(own["weight_bits"] for own in layer_bits.values() if "weight_bits" in own)])
+    remark = f"A {bits}-bit weight still takes a whole cell of {chip.cell_bits} bits"
+    return f"{remark}, so lower cell_bits too if it is to save crossbars." if bits < chip.cell_bits else ""
 
 
 def _evaluate(model: Model, chip: CrossbarHardware, options: Options, narrowed: Narrowed) -> Result:
@@ -179,8 +182,8 @@ def _plan(model: Model, chip: CrossbarHardware, options: Options, narrowed: Narr
 
     chip._check()
     check_choice("mode of a program", options.mode, PROGRAM_MODES)
-    model.primitives()  # refuses what is no network, such as a training step
-    warn_of_shared_matrices(model._source)
+    if not model._is_training_step:
+        warn_of_shared_matrices(model._source)
     most, chips = min(chip.chip_count, MAX_CORE_COUNT // chip.core_count), 1
     while True:
         costs = chip.costs() if chips == 1 else chip._costs_on(chips)

@@ -33,13 +33,13 @@ def module_names(source: Source) -> dict[str, str]:
 
 def warn_of_shared_matrices(source: Source) -> None:
     readers = Counter(matrix_names(source).values())
-    sizes = {name: math.prod(source.weights[name].shape) for name in readers}
-    held, distinct = sum(sizes[name] * count for name, count in readers.items()), sum(sizes.values())
+    sizes = {name: math.prod(weight.shape) for name, weight in source.weights.items()}
+    held, distinct = sum(size * max(readers[name], 1) for name, size in sizes.items()), sum(sizes.values())
     if held > _NOTABLE_GROWTH * distinct:
         ((name, count),) = readers.most_common(1)
         message = (
             f"{count} layers share the weight {name!r:.100}, and each gets crossbars of its own, so the chip must hold "
-            f"{held / distinct:.1f} times the model's weights. If an exporter has written out a recurrent layer, as "
-            "Keras does, export it as one LSTM, GRU or Loop node, as PyTorch does."
+            f"about {held / distinct:.1f} times the model's weights."
         )
-        warnings.warn(message, WorkbenchWarning, stacklevel=2)
+        advice = " If these are the steps of a recurrent layer, export it as one LSTM, GRU or Loop node."
+        warnings.warn(message + advice * (source.zoo_name is None), WorkbenchWarning, stacklevel=2)

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import plotly.graph_objects as go
 
-from workbench.core.errors import WorkbenchWarning
+from workbench.core.errors import InputError, WorkbenchWarning
 from workbench.core.result import TABLE_COLUMNS, Result
 from workbench.hardware import Hardware
 from workbench.search import Study
+from workbench.search.reading.summary import why_no_front
 from workbench.storage.files import save_as
 from workbench.storage.typesetting import SUFFIXES
 from workbench.views import cores, layers, sweeps, training
@@ -49,6 +50,8 @@ def result_parts(result: Result) -> Parts:
 def sweep_parts(study: Study, x: str | None, y: str | None) -> Parts:
     figures = {"front": sweeps.plot_front(study, x, y), "parallel": sweeps.plot_parallel(study)}
     figures |= {"importance": sweeps.plot_importance(study), "heat-map": sweeps.plot_heat_map(study)}
+    if study.front.empty:
+        warnings.warn(f"The front is empty: {why_no_front(study)[1]}", WorkbenchWarning, stacklevel=2)
     page = partial(report_html, None, None, study, None)
     return Parts(figures, {"front": study}, page, lambda: {f"trial-{x}": study.design(x) for x in study.front["trial"]})
 
@@ -67,6 +70,9 @@ def write_parts(folder: Path, parts: Parts, record: str, formats: Collection[str
         elif figures:
             files = figure_files(list(figures.values()), suffix, width_mm)
             contents |= {f"{name}.{suffix}": file for name, file in zip(figures, files, strict=True)}
+    for name in contents:  # unlike a figure, a hardware file may be the user's own work
+        if name.endswith(".yaml") and (folder / name).is_file() and (folder / name).read_bytes() != contents[name]:
+            raise InputError(f"{folder / name} exists and differs. Delete it, or write to another folder.")
     contents[_RECORD] = f"{record}\n".encode()
     if (folder / _RECORD).is_file() and (folder / _RECORD).read_bytes() != contents[_RECORD]:
         stems = (*_NAMES, *_SWEEP_NAMES, "report", "design", *sorted(x.stem for x in folder.glob("trial-*.yaml")))
