@@ -4,7 +4,7 @@ import contextlib
 import html
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from workbench.core.errors import WorkbenchWarning
@@ -38,6 +38,7 @@ _LABELS = {
     "tops_per_w": "efficiency",
     "used_local_memory_bytes": "local memory used",
     "used_global_memory_bytes": "global memory used",
+    "global_memory_gb_s": "global bandwidth",
     "used_core_count": "cores used",
     "used_crossbar_count": "crossbars used",
     "instruction_count": "instructions",
@@ -61,8 +62,13 @@ def headline(mode: str | None) -> tuple[str, ...]:
     return _GENERATION_HEADLINE if mode == "generation" else _HEADLINE
 
 
-def label(column: str, kind: str | None = None) -> str:
-    """`peak_power_mw` as "Peak power", in the words of a `kind` of hardware if one is given."""
+def label(column: str, kind: str | None = None, own: Collection[str] = ()) -> str:
+    """`peak_power_mw` as "Peak power", in the words of a `kind` of hardware if one is given.
+
+    The user's `own` columns keep their spelling, unless they end in a unit.
+    """
+    if column in own and not unit_suffix(column):
+        return column
     glob, _, width = column.rpartition(":")
     if glob and width in WIDTHS:  # the user's own glob, in which case and underscores count
         return f"{label(width)} of {glob}"

@@ -65,7 +65,8 @@ class Dimensions:
         names = list(dict.fromkeys([*self.bindable, *others]))
         for name in dims:
             if name not in names and name != "batch":
-                known = f"Its dimensions are: {', '.join(names)}." if names else "All its sizes are fixed."
+                names = list(dict.fromkeys([*names, "batch"]))
+                known = f"Its dimensions are: {', '.join(names)}."
                 raise InputError(f"The model has no dimension {name!r}.{suggestion(name, names)} {known}")
         sizes = {name: self.checked(name, size) for name, size in {**self._defaults, **dims}.items()}
         batches = {sizes.pop(name) for name in {*self.batch_names, "batch"} if name in sizes}

@@ -28,7 +28,7 @@ from workbench.search.job import Job, Outcome
 from workbench.search.prepare import Question, check_runnable, prepare, reopen
 from workbench.search.reading import summary, tables
 from workbench.search.reading.findings import Findings
-from workbench.search.reading.robustness import DRAWS, MAX_DRAWS, Pricing
+from workbench.search.reading.robustness import DRAWS, MAX_DRAWS
 from workbench.search.samplers import DEFAULT_SAMPLER
 from workbench.search.setup import Setup, checked_where
 from workbench.search.sizes import fixed_sizes
@@ -98,7 +98,6 @@ class Study(Findings):
         self._where = where
         self._stop = threading.Event()
         self._busy = threading.Lock()
-        self._pricing = Pricing(setup.goals)
         self.out: Path | None = folder.path if folder else None
 
     def __repr__(self) -> str:

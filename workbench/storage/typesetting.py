@@ -48,7 +48,8 @@ def typeset(
 
     `kind` is the hardware's, in whose words the headings are.
     """
-    columns = [_column(name, values.tolist(), name in settings, kind) for name, values in frame.items()]
+    own = frame.attrs.get("derived", ())
+    columns = [_column(name, values.tolist(), name in settings, kind, own) for name, values in frame.items()]
     names = frame.index
     if turned or any(names.names) or names.dtype.kind not in "iu":
         heading = _Cell(display.label(_words([name for name in names.names if name])))
@@ -70,14 +71,14 @@ def typeset(
     return "".join(f"| {' | '.join(row)} |\n" for row in (head, rule, *body))
 
 
-def _column(name: Any, values: Sequence[Any], is_setting: bool, kind: str | None) -> list[_Cell]:
+def _column(name: Any, values: Sequence[Any], is_setting: bool, kind: str | None, own: Collection[str]) -> list[_Cell]:
     """The heading, then the values, all in the one unit that suits the middle one."""
     name = _words(name)
     numbers = [abs(value) for value in values if _is_number(value) and math.isfinite(value)]
     symbol, size = units.unit(name, statistics.median_low([value for value in numbers if value] or [1]))
     # What was chosen, such as 0.75 or 1,250, keeps its digits. What was computed has too many.
     is_short = all(math.isclose(float(f"{x / size:.{_SETTING_DIGITS}g}"), x / size, rel_tol=1e-12) for x in numbers)
-    cells = [_Cell(display.label(name, kind) + (f" ({symbol})" if symbol and numbers else ""))]
+    cells = [_Cell(display.label(name, kind, own) + (f" ({symbol})" if symbol and numbers else ""))]
     for value in values:
         if units.is_missing(value):
             cells.append(_Cell("none" if is_setting else units.MISSING))

@@ -1,7 +1,8 @@
 """Designs and sweeps side by side. They share only the result columns, so any models and kinds of hardware mix."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import pandas as pd
@@ -11,8 +12,13 @@ from workbench.core import display, units
 from workbench.core.errors import InputError
 from workbench.core.options import FIDELITIES, check_choice, check_switch
 from workbench.core.result import COLUMNS, GENERATION_COLUMNS, Result
+from workbench.hardware import Hardware, load_hardware, preset_names
+from workbench.hardware.base import _sides
+from workbench.hardware.loading import KINDS
 from workbench.search import OBJECTIVES, Study
 from workbench.search.designs import is_width
+from workbench.search.goals import MEASURED
+from workbench.search.reading.fields import acting
 from workbench.search.reading.summary import why_no_front
 from workbench.search.reading.tables import own_columns
 from workbench.views import style
@@ -36,67 +42,91 @@ def plot_comparison(entries: Entries, x: str = "latency_ms", y: str = "energy_pj
         check_choice("column", column, _columns(entries))
     everything = {name: rows.reindex(columns=[*rows, *({x, y} - {*rows})]) for name, rows in _series(entries).items()}
     series = {name: known for name, rows in everything.items() if len(known := rows.dropna(subset=[x, y]))}
+    own = derived_columns(entries)
     if not series:
-        return style.notice(f"Nothing here has both {display.label(x).lower()} and {display.label(y).lower()}.")
+        return style.notice(f"Nothing here has both {style.noun(x, own)} and {style.noun(y, own)}.")
     (x_size, xaxis), (y_size, yaxis) = (
-        style.axis(column, [value for rows in series.values() for value in rows[column]]) for column in (x, y)
+        style.axis(
+            column, [value for rows in series.values() for value in rows[column]], display.label(column, own=own)
+        )
+        for column in (x, y)
     )
     traces, shown = [], ("trial", "model", "hardware", "mode", "fidelity", x, y)
     for name, rows in sorted(series.items(), key=lambda item: "trial" not in item[1]):
         across, up = style.numbers(rows[x]) / x_size, style.numbers(rows[y]) / y_size
-        hovers = [style.hover(name, {c: row.get(c) for c in shown}) for row in rows.to_dict("records")]
+        hovers = [style.hover(name, {c: row.get(c) for c in shown}, own) for row in rows.to_dict("records")]
         marker = {"size": 8, "opacity": 0.8} if "trial" in rows else {"size": 13, "symbol": "diamond"}
         traces.append(style.points(across, up, hovers, name=style.text(name), marker=marker))
     for name, rows in everything.items():
         if name not in series:  # it stays in the legend, with why it has no point
             status = rows["status"].iloc[0]
-            why = f"no {display.label(x if rows[x].isna().all() else y).lower()}" if status == "ok" else status
+            why = f"no {style.noun(x if rows[x].isna().all() else y, own)}" if status == "ok" else status
             traces.append(style.legend_entry(style.text(f"{name}: {why}"), style.CROSS))
     return style.figure(traces, xaxis=xaxis, yaxis=yaxis, showlegend=True, legend=style.LEGEND_ON_TOP)
 
 
-def comparison_table(entries: Entries, best: str = "latency_ms", *, per_model: bool = False) -> pd.DataFrame:
+def comparison_table(
+    entries: Entries, best: str | None = "latency_ms", *, per_model: bool = False, per_chip: bool = False
+) -> pd.DataFrame:
     """Results and sweeps side by side. A row is one model on one design.
 
-    It has the result columns, `trial`, and the design's fields, first those that differ. A sweep with no design within
-    its limits has a row that says why.
+    It has the result columns, `trial`, and the design's fields, first those that were chosen or differ. A sweep with no
+    design within its limits has a row that says why. Results get the sweeps' derived columns too.
 
     Args:
         entries: a dict from a name to a result, a sweep, or a table of one sweep's rows. To join several sweeps in a
             table, drop the column `trial`, and each row counts as a design. A CSV file lacks the objectives, so a
             selection from its trials has the front of the default ones.
         best: a sweep is shown by the one design of its front that is best in this column, as a mean over its models.
+            None is each sweep's first objective.
         per_model: show each model's own best design instead, among all trials in which it keeps the limits.
+        per_chip: show the best of each base chip within the limits, even if it is off the front.
     """
-    check_choice("column", best, _columns(entries))
+    if best is not None:
+        check_choice("column", best, _columns(entries))
     check_switch("per_model", per_model)
+    check_switch("per_chip", per_chip)
     chosen = {}
     for name, entry in _checked(entries).items():
         if isinstance(entry, Result):
-            chosen[name] = entry.to_dict() | _rate(entry._rate_samples_s) | entry._design()
+            chosen[name] = _with_derived(entry, entries) | _rate(entry._rate_samples_s) | entry._design()
             continue
-        check_choice(f"column of {name},", best, _columns({name: entry}))
-        rows = (_best_of_each_model if per_model else _best_design)(entry, best)
-        if rows.empty:
-            chosen[name] = _without_front(entry)
-        several = len(entry.models if isinstance(entry, Study) else entry["model"].unique()) > 1
-        for row in rows.to_dict("records"):
-            label = f"{name} ({row['model']})" if several else name
-            chosen[f"{label}, trial {row['trial']}"] = _rate(None) | row
+        if best is not None:
+            check_choice(f"column of {name},", best, _columns({name: entry}))
+        chosen |= _best_rows(name, entry, best, per_model, per_chip)
     results = pd.DataFrame(list(chosen.values()), index=list(chosen), columns=list(COLUMNS))
-    return pd.concat([results, _designs(chosen)], axis=1)
+    derived = derived_columns(entries)
+    asked = list(dict.fromkeys([*derived, *_chosen_fields(entries)]))
+    table = pd.concat([results, _designs(chosen, derived, asked)], axis=1)
+    table.attrs |= {"derived": derived, "asked": asked}  # for those who show it
+    return table
 
 
 def side_by_side_html(table: pd.DataFrame, arrangement: Arrangement | None = None, kind: str | None = None) -> str:
     """A `comparison_table` with one column for each design. With an `arrangement`, a row's heading sorts them."""
     rows = []
-    for name in table.dropna(axis=1, how="all"):
-        words = display.label(name, kind)
+    for name in (table := readable(table)).dropna(axis=1, how="all"):
+        words = display.label(name, kind, table.attrs.get("derived", ()))
         heading = arrangement.heading_html(name, words) if arrangement else f"<th>{display.escape(words)}</th>"
         texts = (units.scaled_reason(units.quantity(name, value)) for value in table[name].tolist())
         rows.append(f"<tr>{heading}{''.join(f'<td>{display.escape(text)}</td>' for text in texts)}</tr>")
     head = "".join(f"<th>{display.escape(name)}</th>" for name in ["", *table.index])
     return f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
+
+
+def readable(table: pd.DataFrame) -> pd.DataFrame:
+    """A comparison without the fields that do not act, and without shorthands, which only sweeps' rows have."""
+    shorthands = [each.name for kind in KINDS.values() for each in kind._SHORTHANDS]
+    return acting(table).drop(columns=[x for x in shorthands if x in table and {*_sides(x)} <= {*table}])
+
+
+def differs(values: Iterable[Any]) -> bool:
+    """Beside a gap, pandas has made 64.0 of 64."""
+    return len({value if isinstance(value, Real) else str(value) for value in values}) > 1
+
+
+def derived_columns(entries: Entries) -> list[str]:
+    return [name for name in dict.fromkeys(_columns(entries)) if name not in MEASURED]
 
 
 def modes_of(entries: Entries) -> set[str]:
@@ -138,7 +168,7 @@ def _series(entries: Entries) -> dict[str, pd.DataFrame]:
     series = {}
     for name, entry in _checked(entries).items():
         if isinstance(entry, Result):
-            series[name] = pd.DataFrame([entry.to_dict()])
+            series[name] = pd.DataFrame([_with_derived(entry, entries)])
             continue
         front = _front(entry)
         if front.empty:
@@ -148,15 +178,69 @@ def _series(entries: Entries) -> dict[str, pd.DataFrame]:
     return series
 
 
+def _with_derived(result: Result, entries: Entries) -> dict[str, Any]:
+    """A name to which two sweeps give different values stays empty."""
+    row, chip = result.to_dict(), result._chip
+    knobs = {name: getattr(chip, name) for name in chip._knobs()} if chip else {}
+    known = knobs | result._widths | _rate(result._rate_samples_s) | row
+    found: dict[str, set[float]] = {}
+    for study in (entry for entry in entries.values() if isinstance(entry, Study) and result.status == "ok"):
+        for name, value in study._setup.goals.derive(known).items():
+            found.setdefault(name, set()).add(value)
+    return row | {name: values.pop() for name, values in found.items() if len(values) == 1}
+
+
+def _chosen_fields(entries: Entries) -> Iterator[str]:
+    """Those that a sweep moved, or that differ from the chip's preset."""
+    for entry in entries.values():
+        if isinstance(entry, Study):
+            for base, chip in zip(entry._setup.bases, entry.bases.values(), strict=True):
+                yield from (field for name in (*base.space, *base.tied) for field in sorted(chip._set_by(name)))
+                yield from _changed_fields(chip)
+        elif isinstance(entry, Result) and entry._chip:
+            yield from _changed_fields(entry._chip)
+
+
+def _changed_fields(chip: Hardware) -> list[str]:
+    preset = load_hardware(chip.name).settings() if chip.name in preset_names() else {}
+    return [x for x, value in chip.settings().items() if value != preset.get(x, value) and x not in chip._implied()]
+
+
+def _best_rows(
+    name: str, sweep: Study | pd.DataFrame, best: str | None, per_model: bool, per_chip: bool
+) -> dict[str, dict[str, Any]]:
+    """By their labels in the table."""
+    rows, chosen = _rows(sweep), {}
+    column = best or next(iter(directions(rows)), "latency_ms")
+    chips = list(sweep.bases if isinstance(sweep, Study) else rows.get("hardware", pd.Series()).unique())
+    for chip in chips if per_chip and len(chips) > 1 else [None]:
+        own = rows if chip is None else rows[rows["hardware"] == chip].drop(columns="on_front", errors="ignore")
+        if per_model:
+            found = _best_of_each_model(sweep, own, column)
+        else:
+            found = _best_design(sweep if chip is None else own, column)
+        if found.empty:
+            without = _without_front(sweep) if chip is None else _without_front(own) | {"hardware": chip}
+            chosen[_labelled(name, chip)] = without
+        for row in found.to_dict("records"):
+            label = _labelled(name, chip, row["model"] if rows["model"].nunique() > 1 else None)
+            chosen[f"{label}, trial {row['trial']}"] = _rate(None) | row
+    return chosen
+
+
+def _labelled(name: str, *details: str | None) -> str:
+    return f"{name} ({', '.join(filter(None, details))})" if any(details) else name
+
+
 def _best_design(sweep: Study | pd.DataFrame, column: str) -> pd.DataFrame:
     front = _front(sweep)
     means = gather(front).table
     return front[front["trial"].isin(_ranked(means, column, directions(front))[:1])]
 
 
-def _best_of_each_model(sweep: Study | pd.DataFrame, column: str) -> pd.DataFrame:
+def _best_of_each_model(sweep: Study | pd.DataFrame, rows: pd.DataFrame, column: str) -> pd.DataFrame:
     """From all trials: the front is that of the models' mean, and may lack a design that suits only one."""
-    rows = _rows(sweep).reset_index(drop=True)
+    rows = rows.reset_index(drop=True)
     eligible = rows["status"] == "ok"
     if isinstance(sweep, Study):
         for bound in sweep._setup.goals.bounds:
@@ -176,12 +260,13 @@ def _ranked(rows: pd.DataFrame, column: str, objectives: Mapping[str, str]) -> p
     return rows.index
 
 
-def _designs(rows: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
+def _designs(rows: Mapping[str, Mapping[str, Any]], derived: Sequence[str], asked: Sequence[str]) -> pd.DataFrame:
     known = [{name: value for name, value in row.items() if not units.is_missing(value)} for row in rows.values()]
     fields = [name for name in dict.fromkeys(name for row in known for name in row) if name not in _NOT_FIELDS]
     # None differs from a value, but a field that another kind of hardware lacks does not.
     pairs = list(zip(known, rows.values(), strict=True))
-    fields.sort(key=lambda x: len({str(values.get(x)) for values, row in pairs if x in row or is_width(x)}) == 1)
+    same = {x for x in fields if not differs(values.get(x) for values, row in pairs if x in row or is_width(x))}
+    fields.sort(key=lambda x: (x not in derived, x not in asked, x in same))
     columns = {name: [row.get(name) for row in known] for name in ["trial", *fields]}
     # Beside a gap, pandas would turn counts into real numbers.
     series = {name: pd.Series(v, list(rows), dtype=object if None in v else None) for name, v in columns.items()}

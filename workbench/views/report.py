@@ -16,7 +16,7 @@ from workbench.core.result import Result
 from workbench.hardware import Hardware, load_hardware
 from workbench.search import Study
 from workbench.search.goals import usual_objectives
-from workbench.search.reading.summary import counts, empty_front, outside_tables, requirements, title
+from workbench.search.reading.summary import counts, empty_front, outside_tables, requirements, sureness, title
 from workbench.storage.files import save_as
 from workbench.views import compare, cores, layers, summary, sweeps
 from workbench.views.generation import is_generation
@@ -105,6 +105,8 @@ def _sweep(study: Study) -> Iterator[str]:
         yield f"<p>{escape(empty_front(study))}</p>"
     yield summary.caveats_html(outside_tables(study, study.bases))
     yield _figure("Pareto front", sweeps.plot_front(study))
+    if (sure := study._robustness_at_hand()) is not None:
+        yield f"<p>{escape(sureness(sure))}</p>"
     yield _figure("Parallel coordinates", sweeps.plot_parallel(study))
     yield _figure("Importance", sweeps.plot_importance(study))
     if len(study.varied) > 1:

@@ -2,7 +2,7 @@
 
 import html
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -126,13 +126,19 @@ def scaled(column: str, values: Any, title: str | None = None) -> tuple[float, s
     return size, f"{title} ({symbol})" if symbol else title
 
 
-def hover(heading: Any, values: dict[str, Any]) -> str:
+def hover(heading: Any, values: dict[str, Any], own: Collection[str] = ()) -> str:
     lines = [
-        f"{text(display.label(column))}: {text(units.quantity(column, value))}"
+        f"{text(display.label(column, own=own))}: {text(units.quantity(column, value))}"
         for column, value in values.items()
         if not units.is_missing(value)
     ]
     return "<br>".join([f"<b>{text(heading)}</b>", *lines])
+
+
+def noun(column: str, own: Collection[str] = ()) -> str:
+    """A column's label for the middle of a sentence."""
+    words = display.label(column, own=own)
+    return words if words == column or words[:2].isupper() else words[:1].lower() + words[1:]
 
 
 def colorbar(title: str) -> dict[str, Any]:

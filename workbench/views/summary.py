@@ -8,6 +8,7 @@ from workbench.core.display import escape
 from workbench.core.options import FIDELITIES
 from workbench.core.result import Result
 from workbench.search import OBJECTIVES, Study
+from workbench.search.reading.fields import acting
 from workbench.search.reading.summary import cell, shown_columns
 from workbench.views.arrangement import Arrangement
 
@@ -68,13 +69,13 @@ def reason(result: Result) -> str:
 
 def trials_html(study: Study, selected: str | None = None, arrangement: Arrangement | None = None) -> str:
     """The front's rows, then the others, unless `arrangement` says otherwise. Each row carries its `row_key`."""
-    results, first, kind = study.results, study.objectives[0], study.hardware.kind
+    results, first, kind = acting(study.results), study.objectives[0], study.hardware.kind
     ranked = results.assign(on_front=results["trial"].isin(study.front["trial"])).sort_values(
         ["on_front", first], ascending=[False, study.directions[first] == "minimize"]
     )
     labels = {}
-    for name in shown_columns(study):
-        labels[name] = display.label(name, kind)
+    for name in shown_columns(study, results):
+        labels[name] = display.label(name, kind, study.derived)
         if name in OBJECTIVES and name != "area_mm2":  # which no fidelity changes
             beside = {f"{fidelity}_{name}": f"{labels[name]}, {word}" for fidelity, word in _PARTICIPLES.items()}
             labels |= {column: words for column, words in beside.items() if column in results}

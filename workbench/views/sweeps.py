@@ -12,7 +12,7 @@ from workbench.core import display, units
 from workbench.core.errors import InputError
 from workbench.core.options import check_choice, check_switch
 from workbench.search import OBJECTIVES, Study
-from workbench.search.reading.summary import twin_pairs, twins
+from workbench.search.reading.summary import twin_pairs
 from workbench.storage.keys import whole_number
 from workbench.views import style
 from workbench.views.trials import TrialTable, best_first, gather, importance, is_number, levels
@@ -22,6 +22,7 @@ _MOST_SVG_POINTS = 3000  # beyond this, WebGL keeps the page responsive
 _LEAST_SIZE, _SIZE_OF_SURE = 6, 7  # of a dot that is never on the front, and what always being there adds
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "star")  # of the base chips
 _LEAST_FOR_IMPORTANCE = 8
+_LETTER_PX = 7  # of a tick's label
 _MOST_LEVEL_LABELS = 6  # more of them meet in a narrow window, unless they are slanted
 
 
@@ -71,7 +72,7 @@ def plot_front(
     front = table[trials.on_front]
     marker: dict[str, Any] = {"size": 11, "color": style.ACCENT, "line": {"width": 1, "color": style.FAINT}}
     if third := next((name for name in trials.objectives if name not in (x, y)), None):
-        size, title = style.scaled(third, table[third])
+        size, title = style.scaled(third, table[third], trials.label(third))
         marker |= {"color": front[third].to_numpy() / size, "colorscale": style.SCALE}
         marker["colorbar"] = style.colorbar(title)
     groups = (
@@ -105,7 +106,8 @@ def _robustness(sweep: Study | pd.DataFrame, wanted: bool | None) -> pd.DataFram
 def _say_how_sure(figure: go.Figure, places: pd.DataFrame, sure: pd.DataFrame) -> None:
     ends = [places.reindex(list(pair)).to_numpy().T for pair in twin_pairs(sure)]
     line = {"type": "line", "layer": "below", "line": {"color": style.INK, "width": 1.5, "dash": "dot"}}
-    words = "<br>".join(filter(None, ["Larger dots stay on the front more often under the known error.", twins(sure)]))
+    words = "Larger dots stay on the front more often under the known error."
+    words += "<br>Dotted lines join designs that cannot be told apart." * bool(ends)
     shapes = [line | {"x0": x0, "x1": x1, "y0": y0, "y1": y1} for (x0, x1), (y0, y1) in ends]
     figure.update_layout(shapes=shapes, xaxis_title_text=f"{figure.layout.xaxis.title.text}<br>{words}")
 
@@ -121,8 +123,9 @@ def plot_parallel(sweep: Study | pd.DataFrame) -> go.Figure:
         return style.notice(_NOTHING_YET)
     front_last = np.argsort(trials.on_front, kind="stable")
     table, on_front = trials.table.iloc[front_last], trials.on_front[front_last]
+    dimensions = [_dimension(table[name], trials.label(name)) for name in (*trials.knobs, *trials.objectives)]
     lines = go.Parcoords(
-        dimensions=[_dimension(table[name]) for name in (*trials.knobs, *trials.objectives)],
+        dimensions=dimensions,
         line={"color": on_front.astype(float), "cmin": 0, "cmax": 1, "colorscale": ["#8d939e", style.HIGHLIGHT]},
         labelfont={"size": 12},
         labelangle=-20 if len(trials.knobs) + len(trials.objectives) > _MOST_LEVEL_LABELS else 0,
@@ -131,7 +134,8 @@ def plot_parallel(sweep: Study | pd.DataFrame) -> go.Figure:
         unselected={"line": {"opacity": 0.08}},
     )
     notes = [note | {"yshift": -6} for note in _mean_note(trials, 0, "top")]  # clear of the lowest ticks
-    return style.figure([lines], margin={"l": 60, "r": 50, "t": 58, "b": 28}, annotations=notes)
+    left = max(60, 10 + _LETTER_PX * max(map(len, dimensions[0]["ticktext"])))  # plotly makes no room for these
+    return style.figure([lines], margin={"l": left, "r": 50, "t": 58, "b": 28}, annotations=notes)
 
 
 def plot_importance(sweep: Study | pd.DataFrame) -> go.Figure:
@@ -146,7 +150,7 @@ def plot_importance(sweep: Study | pd.DataFrame) -> go.Figure:
         go.Bar(
             y=[style.text(display.label(knob)) for knob in shares.index],
             x=shares[name].to_numpy(),
-            name=display.label(name),
+            name=style.text(trials.label(name)),
             orientation="h",
             marker={"line": {"width": 0}},
             texttemplate="%{x:.0%}",
@@ -190,7 +194,7 @@ def plot_heat_map(
     columns, rows = (levels(trials.tried[knob], most=16).cat for knob in (x, y))
     shape = (len(rows.categories), len(columns.categories))
     best, numbers, words = np.full(shape, np.nan), np.full(shape, None), np.full(shape, "", dtype=object)
-    size, title = style.scaled(value, values, f"Best {display.label(value).lower()}")
+    size, title = style.scaled(value, values, f"Best {style.noun(value, trials.derived)}")
     order = best_first(values, trials.objectives).index
     cells = pd.DataFrame({"row": rows.codes, "column": columns.codes}).loc[order].drop_duplicates()
     hovers = np.full(shape, "", dtype=object)
@@ -220,7 +224,7 @@ def plot_heat_map(
 
 
 def _title(trials: TrialTable, column: str) -> str:
-    return display.label(column) + (f", mean of {trials.model_count} models" if trials.model_count > 1 else "")
+    return trials.label(column) + (f", mean of {trials.model_count} models" if trials.model_count > 1 else "")
 
 
 def _mean_note(trials: TrialTable, y: int, anchor: str) -> list[dict[str, Any]]:
@@ -228,9 +232,8 @@ def _mean_note(trials: TrialTable, y: int, anchor: str) -> list[dict[str, Any]]:
     return [note] * (trials.model_count > 1)
 
 
-def _dimension(values: pd.Series) -> dict[str, Any]:
-    name = str(values.name)
-    label = style.text(display.label(name))
+def _dimension(values: pd.Series, words: str) -> dict[str, Any]:
+    name, label = str(values.name), style.text(words)
     if name not in OBJECTIVES and (not is_number(values) or values.nunique() <= 12):
         ranked = levels(values).cat
         ticks = list(range(len(ranked.categories)))

@@ -31,6 +31,10 @@ class TrialTable:
     model_count: int
     tried: pd.DataFrame  # the knobs of every trial, ok or not
     usual: tuple[str, ...]  # the objectives of its mode
+    derived: tuple[str, ...]
+
+    def label(self, column: str) -> str:
+        return display.label(column, own=self.derived)
 
     def checked(self, column: str | None, position: int = 0) -> str:
         """The result column that was asked for, or else one of the objectives."""
@@ -43,9 +47,9 @@ class TrialTable:
 
     def hovers(self, rows: pd.DataFrame, columns: Sequence[str]) -> list[str]:
         shown = list(dict.fromkeys([*self.knobs, *self.objectives, *columns]))
-        several = "hardware" in self.knobs  # a gap is then a field of another kind of chip
+        settings = () if "hardware" in self.knobs else self.knobs  # a gap is then a field of another kind of chip
         return [
-            style.hover(f"Trial {number}", row | {x: display.setting(x, row[x]) for x in self.knobs if not several})
+            style.hover(f"Trial {number}", row | {x: display.setting(x, row[x]) for x in settings}, self.derived)
             for number, row in rows[shown].to_dict("index").items()
         ]
 
@@ -81,6 +85,7 @@ def gather(sweep: Study | pd.DataFrame) -> TrialTable:
         model_count=int(rows["trial"].value_counts().max()) if len(rows) else 1,
         tried=rows.drop_duplicates("trial").set_index("trial")[list(knobs)],
         usual=_usual(rows),
+        derived=tuple(name for name in measured_columns(rows) if name not in MEASURED),
     )
 
 

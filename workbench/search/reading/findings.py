@@ -14,6 +14,8 @@ from workbench.search.files.ledger import Trials
 from workbench.search.front import non_dominated
 from workbench.search.job import Outcome
 from workbench.search.reading import tables
+from workbench.search.reading.fields import acting
+from workbench.search.reading.robustness import Pricing
 from workbench.search.setup import Setup
 from workbench.search.space import Choices, Point, Range, Space
 from workbench.storage.files import save_as, user_path
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 class Findings:
     def __init__(self, setup: Setup, trials: Trials) -> None:
         self._setup, self._trials = setup, trials
+        self._pricing = Pricing(setup.goals)
         self.models = tuple(model["name"] for model in setup.models)
         self.mode: str = setup.mode
         self.fidelity: str = setup.fidelity
@@ -106,7 +109,7 @@ class Findings:
         formula starts with an apostrophe.
         """
         file = user_path(path)
-        save_as(path, table_file(self.front if is_for_reading(file) else self._exported(), file))
+        save_as(path, table_file(acting(self.front) if is_for_reading(file) else self._exported(), file))
 
     def _outcomes(self) -> dict[int, Outcome]:
         """A copy, since another thread may be adding to them."""

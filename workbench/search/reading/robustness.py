@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from statistics import NormalDist
@@ -44,6 +45,7 @@ class Sureness(NamedTuple):
     front_share: np.ndarray
     within_limits_share: np.ndarray
     twin: list[int | None]  # for a design of the front, the nearest that cannot be told from it
+    chip_share: dict[str, float]  # for each of several base chips, of the draws in which it has a design on the front
 
 
 class Pricing:
@@ -85,18 +87,24 @@ class Pricing:
 def robustness(
     goals: Goals, outcomes: Mapping[int, Outcome], front: Sequence[int], draws: int, seed: int
 ) -> pd.DataFrame:
-    """A row for each trial. One that lacks a value that the goals need is never on the front, nor within the limits."""
+    """A row for each trial. One that lacks a value that the goals need is never on the front, nor within the limits.
+
+    Its attribute `chip_share` is as in `Sureness`.
+    """
     import pandas as pd
 
     trials = sorted(outcomes)
     shares = pd.DataFrame({"front_share": 0.0, "within_limits_share": 0.0}, index=pd.Index(trials, name="trial"))
     shares["on_front"] = shares.index.isin(front)
     shares["twin"] = pd.Series(pd.NA, shares.index, "Int64")
+    chips = (outcomes[number].point.get("hardware") for number in trials)
+    shares.attrs["chip_share"] = dict.fromkeys(filter(None, chips), 0.0)
     if numbers := [number for number in trials if goals.values(outcomes[number].rows)]:
         sure = _sureness(goals, [outcomes[number] for number in numbers], np.isin(numbers, front), draws, seed)
         shares.loc[numbers, "front_share"] = sure.front_share
         shares.loc[numbers, "within_limits_share"] = sure.within_limits_share
         shares.loc[numbers, "twin"] = pd.array([None if at is None else numbers[at] for at in sure.twin], "Int64")
+        shares.attrs["chip_share"] |= sure.chip_share
     return shares.reset_index()
 
 
@@ -104,17 +112,21 @@ def _sureness(goals: Goals, outcomes: Sequence[Outcome], on_front: np.ndarray, d
     prices = _Prices(goals, outcomes)
     errors = _errors(prices.components, draws, seed)
     fronts, withins, kept = np.zeros(len(outcomes)), np.zeros(len(outcomes)), []
+    chips = np.array([outcome.point.get("hardware", "") for outcome in outcomes])
+    chip_counts: Counter[str] = Counter()
     step = max(_CHUNK_VALUES // len(outcomes), 1)
     for start in range(0, draws, step):
         costs, within = prices.under(errors[start : start + step])
         withins += within.sum(axis=0)
         for drawn, left in zip(costs, _not_plainly_beaten(costs, within, on_front), strict=True):
             if len(rest := np.flatnonzero(left)):
-                fronts[rest[non_dominated(drawn[:, rest].T)]] += 1
+                unbeaten = rest[non_dominated(drawn[:, rest].T)]
+                fronts[unbeaten] += 1
+                chip_counts.update(set(chips[unbeaten].tolist()))
         kept.append(costs[: max(_TWIN_DRAWS - start, 0)].astype(np.float32))
     nominal = prices.under(np.zeros_like(errors[:1]))[0][0]
     twins = _twins(nominal, np.concatenate(kept), on_front, on_front | (fronts > 0))
-    return Sureness(fronts / draws, withins / draws, twins)
+    return Sureness(fronts / draws, withins / draws, twins, {x: n / draws for x, n in chip_counts.items() if x})
 
 
 def _errors(components: Sequence[str], draws: int, seed: int) -> np.ndarray:

@@ -10,6 +10,7 @@ from workbench.core import display, units
 from workbench.core.options import FIDELITIES
 from workbench.search.goals import Goals, Row
 from workbench.search.job import Outcome
+from workbench.search.reading.fields import acting
 from workbench.search.reading.findings import Findings
 
 if TYPE_CHECKING:
@@ -28,11 +29,12 @@ def subject(study: Findings) -> str:
     return f"{', '.join(study.models)} on {', '.join(base.name for base in study._setup.bases)}"
 
 
-def shown_columns(study: Findings) -> list[str]:
-    """Those that a short table of the sweep needs."""
+def shown_columns(study: Findings, rows: pd.DataFrame) -> list[str]:
+    """Those of `rows` that a short table of the sweep needs."""
     setup = study._setup
     aims = dict.fromkeys([*setup.goals.columns, *setup.derived])
-    return ["trial", *["model"] * (len(study.models) > 1), *setup.varied, *setup.tied, *aims]
+    names = "trial", *["model"] * (len(study.models) > 1), *setup.varied, *setup.tied, *aims
+    return [name for name in names if name in rows]
 
 
 def cell(study: Findings, column: str, value: Any) -> str:
@@ -55,7 +57,7 @@ def requirements(study: Findings) -> str:
         text
         for sign, bounds in (("≤", study.limits), ("≥", study.floors))
         for name, given in bounds.items()
-        for text in each(f"{display.label(name)} {sign}", name, given)
+        for text in each(f"{display.label(name, own=study.derived)} {sign}", name, given)
     ]
     parts += each("Rate", "rate_samples_s", study.rate_samples_s)
     return "".join(f"{part}. " for part in parts).strip()
@@ -155,14 +157,36 @@ def older_prices(lost: int) -> str:
 
 def sureness(sure: pd.DataFrame) -> str:
     """What a table of `robustness` says of the front."""
-    front = sure[sure["on_front"]]
-    if front.empty:
+    shares = sure.loc[sure["on_front"], "front_share"].tolist()
+    if not shares:
         return ""
-    steady = int((front["front_share"] >= _STEADY_SHARE).sum())
+    sentences = f"Under the known error, {_staying(shares)} of the draws.", _chips_on_front(sure), twins(sure)
+    return " ".join(filter(None, sentences))
+
+
+def _staying(shares: Sequence[float]) -> str:
+    count, steady = len(shares), sum(share >= _STEADY_SHARE for share in shares)
+    if count == 1:
+        return f"the front's one design stays on it in {_percent(shares[0])}"
+    words = {0: "neither", 2: "both"} if count == 2 else {0: "none", count: "all"}
     return (
-        f"Under the known error, {steady:,} of the front's {units.counted(len(front), 'design')} "
-        f"{'stays' if steady == 1 else 'stay'} on it in at least {_STEADY_SHARE:.0%} of the draws. {twins(sure)}"
-    ).strip()
+        f"{words.get(steady, f'{steady:,}')} of the front's {count:,} designs {'stay' if steady > 1 else 'stays'} "
+        f"on it in at least {_STEADY_SHARE:.0%}"
+    )
+
+
+def _chips_on_front(sure: pd.DataFrame) -> str:
+    shares = sorted(sure.attrs.get("chip_share", {}).items(), key=lambda item: -item[1])
+    if len(shares) < 2:
+        return ""
+    (first, most), *others = shares
+    *middle, last = (f"of {name} in {_percent(share)}" for name, share in others)
+    return ", ".join([f"The front has a design of {first} in {_percent(most)} of them", *middle, f"and {last}."])
+
+
+def _percent(share: float) -> str:
+    """A rare exception must not be rounded to never, or to always."""
+    return f"{share:.0%}" if 0.01 <= share <= 0.99 else f"{100 * share:.4g}%"
 
 
 def twin_pairs(sure: pd.DataFrame) -> list[tuple[int, int]]:
@@ -179,7 +203,8 @@ def twins(sure: pd.DataFrame) -> str:
 
 
 def as_text(study: Findings, sure: pd.DataFrame | None = None) -> str:
-    """`sure` is a table of `robustness`, whose shares then stand beside the front."""
+    """`sure` is a table of `robustness`, whose shares then stand beside the front. By default the last one made."""
+    sure = study._pricing.last(study._outcomes()) if sure is None else sure
     size = f", {units.counted(study.size, 'point')}" if study.size else ""
     lines = [f"{title(study)} ({study.mode} mode, {study.fidelity}{size})", counts(study)]
     examples = {
@@ -187,17 +212,17 @@ def as_text(study: Findings, sure: pd.DataFrame | None = None) -> str:
         for number, outcome in sorted(study._outcomes().items(), reverse=True)
         if (row := _failed(outcome.rows))
     }
-    front = study.front
+    front = acting(study.front)
     if front.empty:
         return "\n".join([*lines, empty_front(study)])
     checked = [f"{fidelity}_{name}" for fidelity in FIDELITIES for name in (study.objectives[0], "status")]
-    columns = shown_columns(study) + [name for name in checked if name in front]
+    columns = shown_columns(study, front) + [name for name in checked if name in front]
     if sure is not None:
         shares = ["front_share", *["within_limits_share"] * bool(study.limits or study.floors)]
         front, columns = front.merge(sure[["trial", *shares]], on="trial"), columns + shares
     rows = front[columns].head(_FRONT_ROWS).to_dict("records")
     cells = front.from_records([[cell(study, *item) for item in row.items()] for row in rows])
-    table = cells.to_string(index=False, header=[f" {display.label(name)}" for name in columns])
+    table = cells.to_string(index=False, header=[f" {display.label(name, own=study.derived)}" for name in columns])
     more = [f"  ... and {units.counted(len(front) - _FRONT_ROWS, 'more row')}"] * (len(front) > _FRONT_ROWS)
     said = [] if sure is None else ["", sureness(sure)]
     asked = f"{aims(study)} {requirements(study)}".strip()
@@ -205,11 +230,14 @@ def as_text(study: Findings, sure: pd.DataFrame | None = None) -> str:
 
 
 def as_html(study: Findings) -> str:
-    front, columns = study.front, shown_columns(study)
+    front = acting(study.front)
+    columns = shown_columns(study, front)
     rows = [[cell(study, name, row[name]) for name in columns] for row in front.head(10).to_dict("records")]
     numbers = {"trials": study.trial_count, "on_the_front": front["trial"].nunique(), "designs_in_space": study.size}
     note = f"{study.mode} · {study.fidelity} · {aims(study)} {requirements(study)}".strip()
     note += " The front's first 10 rows." * (len(front) > 10)
+    if (sure := study._pricing.last(study._outcomes())) is not None:
+        note += f" {sureness(sure)}"
     details = display.table_html(columns, rows) if rows else f"<p>Empty: {display.escape(why_no_front(study)[1])}.</p>"
     return display.card_html(title(study), note, numbers, details)
 

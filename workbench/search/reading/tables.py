@@ -67,6 +67,7 @@ def table(
     frame = frame.astype({name: float for name in numeric if name in frame and frame[name].dtype == object})
     frame.attrs["directions"] = dict(setup.objectives)  # so that figures of the table alone find the same front
     frame.attrs["signed"] = list(setup.goals.signed)
+    frame.attrs["derived"] = list(setup.derived)
     return frame.copy()  # joins the columns again, or pandas warns whoever adds one
 
 

@@ -14,11 +14,14 @@ from workbench.influence.findings import HALVED, MODE_RATIOS, RATIOS
 from workbench.search import Study
 from workbench.search.designs import is_width
 from workbench.search.files.export import is_sweep, sweep_text
+from workbench.search.reading.fields import acting
 from workbench.storage.files import save_as, user_path
 from workbench.storage.typesetting import SUFFIXES, typeset
+from workbench.views.compare import differs, readable
 
 Table: TypeAlias = pd.DataFrame | pd.Series | Result | Study
 _RATIOS = {*RATIOS, *(name for names in MODE_RATIOS.values() for name in names)}
+_OF_ROBUSTNESS = ("front_share", "within_limits_share", "twin")
 _MEASURED = [name for name in COLUMNS[COLUMNS.index("latency_ms") :] if name != "compile_time_s"]
 
 
@@ -29,18 +32,26 @@ def format_table(table: Table, format: str = "latex", *, columns: Sequence[str] 
         table: a result, a sweep, which stands for its front, or any DataFrame.
         format: `markdown`, or `latex` for a booktabs `tabular` without a caption or page breaks.
         columns: those to show. By default a sweep has what varies, the objectives, and what is limited or derived. A
-            result has a row for each figure, and a comparison one for each main figure and each field that differs. The
-            table of `sensitivity` has its ratios, and any other has every column that holds something.
+            result has a row for each figure, and a comparison one for each main figure and each field that differs, was
+            changed or was varied. The table of `sensitivity` has its ratios, and any other has every column that holds
+            something. For a sweep, you may also name columns of its `robustness`.
     """
     language = {"tex": "latex", "md": "markdown"}.get(name := str(format).strip().lower(), name)
     check_choice("format", language, SUFFIXES.values())
     frame = _frame(table)
     if columns is not None:
         columns = [columns] if isinstance(columns, str) else list(columns)
+        if isinstance(table, Study) and (shares := [name for name in _OF_ROBUSTNESS if name in columns]):
+            sure = table._pricing.last(table._outcomes())
+            sure = (table.robustness() if sure is None else sure).set_index("trial")
+            frame = frame.assign(**{name: frame["trial"].map(sure[name]) for name in shares})
         for column in (name for name in columns if name not in frame):
             check_choice("column", column, map(str, frame))
     if not len(frame.columns if columns is None else columns):
         raise InputError("A table needs at least one column.")
+    if is_results := set(COLUMNS) <= set(frame):
+        shown = acting(frame) if columns or is_sweep(frame) else readable(frame)
+        frame = shown.reindex(columns=frame.columns) if columns else shown
     if is_sweep(frame):
         return sweep_text(frame, language, columns)
     if {"field", "wasted"} & {*frame, *frame.index.names} and any(
@@ -49,7 +60,6 @@ def format_table(table: Table, format: str = "latex", *, columns: Sequence[str] 
         return typeset(_as_ratios(frame, columns), language)
     if columns is None and len(frame) and all(units.unit_suffix(str(name)) for name in frame.index):
         return typeset(frame.T.rename(index=lambda name: display.label(str(name))), language, turned=True)  # as `bands`
-    is_results = set(COLUMNS) <= set(frame)
     if columns is None:
         columns = _telling(frame) if is_results else None
         frame = frame if columns or frame.isna().all(axis=None) else frame.dropna(axis=1, how="all")
@@ -91,10 +101,11 @@ def _as_ratios(frame: pd.DataFrame, columns: Sequence[str] | None) -> pd.DataFra
 def _telling(frame: pd.DataFrame) -> list[str]:
     """Of a table of results: what differs between the designs, and their main figures. Of one result, all figures."""
     fields = [name for name in frame if name not in COLUMNS and name != "trial"]
-    differing = [name for name in (*COLUMNS[:4], *fields) if frame[name].dropna().astype(str).nunique() > 1]
+    differing = [name for name in (*COLUMNS[:4], *fields) if differs(frame[name].dropna())]
     # A layer's own width is no part of the chip that the heading names, and other results may have none.
-    differing += [x for x in fields if is_width(x) and x not in differing and frame[x].notna().any()]
+    asked = [x for x in fields if (is_width(x) or x in frame.attrs.get("asked", ())) and frame[x].notna().any()]
     headline = {name for mode in frame["mode"] for name in ("latency_ms", *display.headline(mode), "snr_db")}
     measured = [name for name in _MEASURED if (len(frame) == 1 or name in headline) and frame[name].notna().any()]
     failed = ["status", "reason"][: 1 + (len(frame) == 1)] * bool(frame["status"].ne("ok").any())
-    return [name for name in differing if name in COLUMNS] + failed + measured + [x for x in differing if x in fields]
+    design = [name for name in fields if name in differing or name in asked]
+    return [name for name in differing if name in COLUMNS] + failed + measured + design
