@@ -74,8 +74,9 @@ def test_a_message_stays_until_its_cause_is_gone(lab):
     expect(alert(lab)).to_contain_text("core_count must be")
     sweep(lab, "never", 2, **SMALL | {"core_count": "4, many"})
     expect(alert(lab)).to_contain_text("not many")
-    for words in "Why", "Timeline", "Pin", "Export", "Sweep":
+    for words in "Why", "Timeline", "Pin", "Export", "Sweep", "Start":
         lab.press(words)
+    expect(alert(lab)).to_contain_text("not many")
     varied(lab, "crossbar_count").fill("64")
     lab.settle()
     expect(alert(lab)).to_contain_text(re.compile("not -1.*not many", re.DOTALL))
@@ -94,7 +95,7 @@ def test_the_last_good_sizes_return(lab):
     for text, words in ("batch=0", "batch must be"), ("batch=4, depth=3", "no dimension 'depth'"), ("4", "NAME=SIZE"):
         lab.type("wb-sizes", text)
         expect(alert(lab)).to_contain_text(words)
-        expect(lab.field("Sizes")).to_have_value("batch=2")
+        expect(lab.field("Sizes")).to_have_value(text)
         shows(lab, wb.load_model("lenet", batch=2))
     lab.type("wb-knob-core_count", 8)
     shows(lab, wb.load_model("lenet", batch=2), core_count=8)
@@ -122,7 +123,7 @@ def test_an_upload_asks_for_its_sizes_in_the_box_and_a_failed_verify_keeps_the_e
     shows(lab, model := wb.load_model(path, dims={"seq": 16}), core_count=8)
     lab.type("wb-weights", "kernel")
     expect(alert(lab)).to_contain_text("The Weights box has 'kernel'")
-    expect(lab.field("Weights")).to_have_value("")
+    expect(lab.field("Weights")).to_have_value("kernel")
     lab.press("Verify")
     expect(alert(lab)).to_contain_text("Verify failed (unsupported): free has no weights")
     expect(lab.find(".wb-badge")).to_have_text("estimate")
@@ -249,7 +250,7 @@ def test_each_of_two_models_has_its_own_best_and_rows_and_the_download_is_the_ta
     lab.field("Each sweep's best").select_option(label="Area")
     lab.type("wb-filter", "two")
     lab.find("th[data-action='sort:model']").click()
-    smallest = ok.sort_values("area_mm2").drop_duplicates("model").sort_values("model")
+    smallest = wb.views.comparison_table({"two": study}, "area_mm2").sort_values("model")
     names = [f"two ({row.model}), trial {row.trial}" for row in smallest.itertuples()]
     expect(lab.find("thead th")).to_have_text(["", *names])
     lab.press("Export")

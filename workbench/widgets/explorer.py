@@ -120,6 +120,8 @@ class Explorer(widgets.Box):
             self._rail.children += (panel.rail,) if panel.rail else ()
         opened = self._panels[tab]
         for panel in self._panels.values():
+            if panel.visible:
+                panel.closed()
             panel.visible = panel is opened
             parts.show(panel.widget, panel.visible)
         parts.show(self._notes, tab == "Design")  # the other tabs need the room

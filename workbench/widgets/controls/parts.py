@@ -7,7 +7,7 @@ from typing import Any
 import ipywidgets as widgets
 
 from workbench.core.display import escape
-from workbench.widgets.state.session import Session
+from workbench.widgets.state.session import OF_TAB, Session
 
 
 def box(css_class: str, *children: widgets.Widget) -> widgets.Box:
@@ -90,7 +90,7 @@ class Panel:
         self.session = session
         self.inputs = Inputs(session)
         self.visible = False
-        self._painter = session.worker()
+        self._painter = session.worker(self)
         session.observe(self.refresh, list(watched))
 
     def refresh(self, _: Any = None) -> None:
@@ -99,6 +99,9 @@ class Panel:
 
     def opened(self) -> None:
         """Called each time that the tab is chosen."""
+
+    def closed(self) -> None:
+        self.session.messages.clear(OF_TAB, self)
 
     def draw(self) -> None:
         raise NotImplementedError

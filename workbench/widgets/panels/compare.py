@@ -16,9 +16,9 @@ from workbench.widgets.controls.browser import Markup, Plot
 from workbench.widgets.controls.knobs import changes_text
 from workbench.widgets.controls.table import Table
 from workbench.widgets.state.design import Design
-from workbench.widgets.state.session import Session
+from workbench.widgets.state.session import OF_TAB, Session
 from workbench.widgets.state.stored import stored_sweeps
-from workbench.widgets.state.wording import measured_columns, shared_kind
+from workbench.widgets.state.wording import measured_columns, own_labels, shared_kind
 
 _EMPTY = "Pin a design, or tick a sweep on the left."
 
@@ -26,16 +26,20 @@ _EMPTY = "Pin a design, or tick a sweep on the left."
 class ComparePanel(parts.Panel):
     def __init__(self, session: Session) -> None:
         super().__init__(session, ["pins", "compared"])
-        self.rail = Markup("wb-choices", session.action(self._act))
+        self.rail = Markup("wb-choices", session.action(self._act, OF_TAB))
         self._view = self.chooser(["Plot", "Table"])
         self._stored: dict[str, Path] = {}
-        self._x, self._y = self.inputs.on_edit(widgets.Dropdown(description="x"), self._choose), self.dropdown("y")
+        self._x, self._y = self.dropdown("x"), self.dropdown("y")
+        self._best = self.inputs.on_edit(widgets.Dropdown(description="Each sweep's best"), self._choose)
         self._plot, self._table = Plot(), Table(self._arrange)
         self._table.filter.placeholder = "Filter: lenet latency_ms<2"
-        self._usual = usual_objectives()
-        self._offer_columns(session.best, "energy_pj")
-        parts.show(self._table.body, False)
-        toolbar = parts.box("wb-toolbar", self._view, parts.box("wb-axes", self._table.filter, self._x, self._y))
+        self._usual: list[str] = []  # the axes follow what is compared until the user chooses others
+        self._offer_columns()
+        for widget in self._table.body, self._best:
+            parts.show(widget, False)
+        toolbar = parts.box(
+            "wb-toolbar", self._view, parts.box("wb-axes", self._table.filter, self._best, self._x, self._y)
+        )
         self.widget = parts.box("wb-panel", toolbar, self._plot, self._table.body)
         session.figures["Compare"] = lambda: {"Plot": self._figure} if session.comparison() else {}
 
@@ -49,10 +53,9 @@ class ComparePanel(parts.Panel):
         self.rail.html = self._choices_html()
         entries, is_plot = self.session.comparison(), self._view.value == "Plot"
         self._offer_columns()
-        self._x.description = "x" if is_plot else "Each sweep's best"
-        for widget in self._plot, self._y:
+        for widget in self._plot, self._x, self._y:
             parts.show(widget, is_plot)
-        for widget in self._table.body, self._table.filter:
+        for widget in self._table.body, self._table.filter, self._best:
             parts.show(widget, not is_plot)
         if is_plot:
             self._plot.show(self._figure() if entries else style.notice(_EMPTY))
@@ -75,22 +78,28 @@ class ComparePanel(parts.Panel):
         return pinned + swept or [session.design.chip]
 
     def _choose(self, column: str) -> None:
-        self.session.best = column
+        self.session.best = column or None
         self.refresh()
 
     def _arrange(self) -> None:
         self.session.arrangement = self._table.arrangement
         self.refresh()
 
-    def _offer_columns(self, x: str | None = None, y: str | None = None) -> None:
-        modes = compare.modes_of(self.session.comparison())
-        labels = measured_columns(*self._chips(), generates="generation" in modes)
-        if modes and (usual := usual_objectives(*modes)) != self._usual:
-            self._usual, (x, y, _) = usual, usual
+    def _offer_columns(self) -> None:
+        modes, studies = compare.modes_of(self.session.comparison()), list(self.session.compared.values())
+        measured = measured_columns(*self._chips(), generates="generation" in modes)
+        own = [own_labels(study) for study in studies]
+        labels = {name: words for each in own for name, words in each.items()}
+        shared = {name: words for name, words in labels.items() if all(name in each for each in own)}
+        aims = [name for study in studies[:1] for name in study.objectives if name in shared | measured]
+        usual = list(dict.fromkeys([*aims, *usual_objectives(*modes)]))[:2]
+        axes = [self._x.value, self._y.value]
+        is_chosen = self._usual and axes != self._usual and all(name in labels | measured for name in axes)
         with self.inputs:
-            parts.set_columns(self._x, labels, x)
-            parts.set_columns(self._y, labels, y)
-        self.session.best = self._x.value
+            for menu, column in zip((self._x, self._y), axes if is_chosen else usual, strict=True):
+                parts.set_columns(menu, labels | measured, column)
+            parts.set_columns(self._best, {"": "Objective"} | shared | measured)
+        self._usual, self.session.best = usual, self._best.value or None
 
     def _choices_html(self) -> str:
         pins = [

@@ -133,11 +133,11 @@ class DesignRail(widgets.Box):
         self._use.mark(bool(design.rate_samples_s or design.layer_bits or design.snr_from))
         self._reset.disabled = not design.changes
         with self._inputs:
-            self._sizes.value = ", ".join(f"{name}={size}" for name, size in design.sizes.items())
-            self._weights.value = (
-                "" if design.weight_inputs is None else typed.names_text(design.weight_inputs) or "none"
-            )
-            self._ends.value = typed.names_text(design.outputs or ())
+            if design is not self._session.taken_back:  # what was refused stays beside its error, to be corrected
+                self._sizes.value = ", ".join(f"{name}={size}" for name, size in design.sizes.items())
+                weights = design.weight_inputs
+                self._weights.value = "" if weights is None else typed.names_text(weights) or "none"
+                self._ends.value = typed.names_text(design.outputs or ())
             self._mapping.value = design.mapping or ""
             self._rate.value = typed.number_text(design.rate_samples_s) if design.rate_samples_s else ""
             self._widths.value = typed.widths_text(design.layer_bits)
@@ -190,9 +190,8 @@ class DesignRail(widgets.Box):
         self._session.change(self._session.design.with_hardware(source))
 
     def _bind(self, text: str) -> None:
-        with self._put_back_if_refused():
-            sizes = parse_sizes(text)
-            self._change(batch=sizes.pop("batch", None), dims=sizes)
+        sizes = parse_sizes(text)
+        self._change(batch=sizes.pop("batch", None), dims=sizes)
 
     def _set_size(self, name: str, text: str) -> None:
         with self._put_back_if_refused():

@@ -15,7 +15,7 @@ from workbench.widgets.controls import parts
 from workbench.widgets.controls.browser import Markup
 from workbench.widgets.panels import recipes
 from workbench.widgets.panels.paper import PaperFigures
-from workbench.widgets.state.session import Session
+from workbench.widgets.state.session import OF_TAB, Session
 
 _FORMATS = ("csv", "parquet")
 _RECORDS = {"Design": "result-record.txt", "Sweep": "sweep-record.txt"}
@@ -25,7 +25,7 @@ _BUTTON = '<button class="wb-button" data-action="{0}">{0}</button>'
 class ExportPanel(parts.Panel):
     def __init__(self, session: Session) -> None:
         super().__init__(session, ["shown", "study", "pins", "compared"])
-        download = session.action(self._download)
+        download = session.action(self._download, OF_TAB)
         self._page, self._tables = Markup("wb-downloads", download), Markup("wb-downloads", download)
         self._figures, self._recipes = PaperFigures(session), Markup("wb-recipes")
         paper = parts.Fold("For a paper", "Figures, tables, and what reproduces them", self._figures, self._tables)

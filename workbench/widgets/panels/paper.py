@@ -12,14 +12,14 @@ from workbench.views.paper.figures import FORMATS, WIDTHS_MM, figure_files
 from workbench.widgets.controls import parts
 from workbench.widgets.controls.browser import Markup
 from workbench.widgets.panels.result import WHY, figures_for
-from workbench.widgets.state.session import Session
+from workbench.widgets.state.session import OF_TAB, Session
 
 _BUTTONS = "".join(f'<button class="wb-button" data-action="{each}">{each.upper()}</button>' for each in FORMATS)
 
 
 class PaperFigures(widgets.Box):
     def __init__(self, session: Session) -> None:
-        self._session, self._worker = session, session.worker()
+        self._session, self._worker = session, session.worker(OF_TAB)
         self._figure = widgets.Dropdown(description="Figure", tooltip="In greys, with text of 7 pt")
         widths = [(f"{name}, {width_mm:g} mm", name) for name, width_mm in WIDTHS_MM.items()]
         self._width = widgets.Dropdown(description="Width", options=widths)

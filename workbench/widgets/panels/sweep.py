@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
+import pandas as pd
 
 from workbench import evaluation, views
 from workbench.core import display, units
@@ -15,7 +16,6 @@ from workbench.core.errors import InputError
 from workbench.search import Study, load_sweep
 from workbench.search.goals import usual_objectives
 from workbench.search.reading.summary import counts, empty_front, requirements, sureness, twins
-from workbench.search.reading.tables import own_columns
 from workbench.search.study import check_known_error
 from workbench.views import style, summary
 from workbench.widgets.controls import parts
@@ -24,27 +24,29 @@ from workbench.widgets.controls.table import Table
 from workbench.widgets.panels.sweep_form import SweepForm
 from workbench.widgets.panels.sweep_plan import SweepPlan
 from workbench.widgets.state.design import Design
-from workbench.widgets.state.session import REFUSED, Session
+from workbench.widgets.state.session import OF_TAB, REFUSED, Session
 from workbench.widgets.state.stored import stored_sweeps, sweep_name
 from workbench.widgets.state.typed import widths_text
-from workbench.widgets.state.wording import measured_columns, shared_kind
+from workbench.widgets.state.wording import measured_columns, own_labels, shared_kind
 
 _VIEWS = ("Front", "Parallel", "Importance", "Heat map", "Table")
 _NOTHING_YET = "Choose what to vary on the left, then press Start."
+_WAY_BACK = '<button class="wb-button wb-link" data-action="back">Back to your design</button>'
 _LEAST_PAUSE_S = 0.4
 _PAUSE_PER_DRAW = 4  # so that drawing takes at most a fifth of a sweep's time
 _DOUBLE_CLICK_S = 1.0
-_BUTTON, _RUN, _EDITS = "a sweep's button", "a running sweep", "an edited form"  # causes of messages
+_RUN, _EDITS = "a running sweep", "an edited form"  # causes of messages
 
 
 class SweepPanel(parts.Panel):
     def __init__(self, session: Session) -> None:
         super().__init__(session, ["study"])
-        self._runner, self._pacer, self._rechecker = session.worker(_RUN), session.worker(), session.worker(_BUTTON)
+        self._runner, self._pacer, self._rechecker = session.worker(_RUN), session.worker(), session.worker(OF_TAB)
         self._running = self._stopping = self._refining = self._weighing = False
         self._started_s: float | None = None  # when Start was last obeyed, unless the form has changed since
         self._refusal: Callable[[], object] | None = None  # the check that the last button failed
         self._selected: tuple[str, Design] | None = None  # a row's key and its design
+        self._displaced: tuple[Design, Design] | None = None  # the user's design, and what Open… put in its place
         self._draw_time_s = 0.0
         self.rail = self._form = SweepForm(session, self._edited)
         self._start = self._button("Start", "Start a new sweep around the present design", self._begin)
@@ -53,16 +55,17 @@ class SweepPanel(parts.Panel):
         self._refine = self._button("Refine", "Simulate the front, and show it beside the estimates", self._simulate)
         self._progress = Markup("wb-progress")
         stored = widgets.Dropdown(tooltip="Open a stored sweep").add_class("wb-open")
-        self._stored = self.inputs.on_edit(stored, self._open, cause=_BUTTON)
+        self._stored = self.inputs.on_edit(stored, self._open, cause=OF_TAB)
         self._view = self.inputs.on_edit(widgets.ToggleButtons(options=_VIEWS).add_class("wb-chooser"), self._switch)
         self._axes = {
             "Front": [self.dropdown("x"), self.dropdown("y")],
             "Heat map": [self.dropdown("x"), self.dropdown("y"), self.dropdown("of")],
         }
         self._axis_box = parts.box("wb-axes")
-        load, weigh = session.action(self._load, REFUSED), session.action(self._weigh, _BUTTON)
+        load, weigh = session.action(self._load, REFUSED), session.action(self._weigh, OF_TAB)
         self._plot, self._table = Plot(load), Table(self.refresh, load)
-        self._words = Markup("wb-sureness", lambda _: None if self._running else weigh())
+        back = session.action(self._go_back, REFUSED)
+        self._words = Markup("wb-sureness", lambda action: back() if action else None if self._running else weigh())
         controls = [self._start.add_class("wb-primary"), self._stop, self._resume, self._refine]
         self.widget = parts.box(
             "wb-panel",
@@ -91,9 +94,13 @@ class SweepPanel(parts.Panel):
         with self.inputs:
             parts.set_options(self._stored, [("Open…", ""), *stored_sweeps(self.session.folder).items()], "")
 
+    def closed(self) -> None:
+        super().closed()
+        self.session.messages.clear(_EDITS)
+
     def _button(self, words: str, tooltip: str, handler: Callable[[], None]) -> widgets.Button:
         """The page disables a button only once the kernel has answered, and a second click comes sooner."""
-        action = self.session.action(handler, _BUTTON)
+        action = self.session.action(handler, OF_TAB)
         return parts.button(words, tooltip, lambda: None if self._running else action())
 
     def _draw(self, study: Study | None, view: str) -> None:
@@ -111,7 +118,8 @@ class SweepPanel(parts.Panel):
             if view == "Front":
                 figure.update_layout(legend_font_size=10)  # each further row of the legend shortens the plot
             self._plot.show(figure, view=f"{id(study)} {view} {self._chosen(view)}")
-        self._words.html = self._words_html(study, view) if view in ("Front", "Table") else ""
+        words = self._words_html(study, view) if view in ("Front", "Table") else ""
+        self._words.html = words + _WAY_BACK * bool(self._displaced)
 
     def _chosen(self, view: str) -> list[str]:
         return [menu.value for menu in self._axes.get(view, [])]
@@ -169,7 +177,7 @@ class SweepPanel(parts.Panel):
 
     def _edited(self) -> None:
         self._started_s = None
-        if self._refusal and _BUTTON in self.session.messages:
+        if self._refusal and OF_TAB in self.session.messages:
             self._rechecker.submit(self._refusal)
 
     def _design_changed(self, change: Any) -> None:
@@ -185,6 +193,7 @@ class SweepPanel(parts.Panel):
             return
         self._refusal = self._planned
         self._adopt(*self._planned())
+        self._displaced = None
         self._started_s = time.monotonic()
         self._continue()
 
@@ -199,14 +208,24 @@ class SweepPanel(parts.Panel):
         if folder and not self._running:
             self._refusal = None
             study = load_sweep(folder)
-            self.session.change(Design.of_trial(study, None, study.models[0], self.session.design))
+            ours = self.session.design
+            base = Design.of_trial(study, None, study.models[0], ours)
+            if self._displaced and self._displaced[1] is ours:  # one sweep after another
+                ours = self._displaced[0]
+            self._displaced = None if _keeps_all_of(base, ours) else (ours, base)
+            self.session.change(base)
             self._form.show(study)
             self._adopt(study, None)
 
+    def _go_back(self) -> None:
+        if self._displaced:
+            self.session.change(self._displaced[0])
+            self._displaced = None
+            self.refresh()
+
     def _adopt(self, study: Study, plan: SweepPlan | None) -> None:
         chips = study.bases.values()
-        columns = {name: name if name in study.derived else display.label(name) for name in own_columns(study._setup)}
-        columns |= measured_columns(*chips, generates=study.mode == "generation")
+        columns = own_labels(study) | measured_columns(*chips, generates=study.mode == "generation")
         knobs = {name: display.label(name, shared_kind(*chips)) for name in study.varied}
         self._form.stand_for(study)
         aims = list(dict.fromkeys([*study.objectives, *usual_objectives(study.mode)]))
@@ -324,6 +343,12 @@ class SweepPanel(parts.Panel):
         self.refresh()
 
 
+def _keeps_all_of(new: Design, old: Design) -> bool:
+    theirs, ours = (each.sizes | each.options | each.snr_options for each in (new, old))
+    is_same = all(getattr(new, x) == getattr(old, x) for x in ("model_source", "chip", "outputs", "weight_inputs"))
+    return is_same and all(theirs.get(name) == value for name, value in ours.items())
+
+
 def _refinable(study: Study) -> list[int]:
     able = {name for name, chip in study.bases.items() if "simulate" in evaluation.backend(chip).FIDELITIES}
     front = study._front_trials(study._outcomes())
@@ -331,14 +356,23 @@ def _refinable(study: Study) -> list[int]:
 
 
 def _best_html(study: Study) -> str:
-    """The front is that of the models' mean, so it need not hold any one model's best design."""
-    if len(study.models) == 1:
-        return ""
-    first = study.objectives[0]
-    rows = views.comparison_table({"": study}, first, per_model=True).dropna(subset="trial").to_dict("records")
-    buttons = "".join(
-        f'<button class="wb-button wb-link" data-action="{summary.row_key(study, row["trial"], row["model"])}">'
-        f"{escape(row['model'])}: trial {row['trial']}, {units.quantity(first, row[first])}</button>"
-        for row in rows
+    """The front is shared, and of the models' mean, so it need not hold any one chip's or model's best design."""
+    first, lines = study.objectives[0], []
+    for column, count in ("hardware", len(study._setup.bases)), ("model", len(study.models)):
+        if count > 1:
+            table = views.comparison_table({"": study}, first, per_model=column == "model", per_chip=column != "model")
+            if table["trial"].isna().all():
+                continue
+            links = "".join(_best_link(study, str(name), rows) for name, rows in table.groupby(column, sort=False))
+            lines.append(f'<p class="wb-best">Best {escape(style.noun(first, study.derived))} for {links}</p>')
+    return "".join(lines)
+
+
+def _best_link(study: Study, name: str, table: pd.DataFrame) -> str:
+    first, rows = study.objectives[0], table.to_dict("records")
+    if units.is_missing(trial := rows[0]["trial"]):
+        return f"<small> {escape(name)}: none fits within the limits </small>"
+    return (
+        f'<button class="wb-button wb-link" data-action="{summary.row_key(study, trial, rows[0]["model"])}">'
+        f"{escape(name)}: {units.quantity(first, study._setup.goals.mean(first, rows))} (trial {trial})</button>"
     )
-    return f'<p class="wb-best">Best {display.label(first).lower()} for {buttons}</p>' if rows else ""

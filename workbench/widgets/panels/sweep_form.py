@@ -28,7 +28,7 @@ from workbench.widgets.panels.sweep_plan import SweepPlan, value_text
 from workbench.widgets.state import typed
 from workbench.widgets.state.design import Design, data_of
 from workbench.widgets.state.session import Session
-from workbench.widgets.state.stored import sweep_name
+from workbench.widgets.state.stored import sweep_folder, sweep_name
 from workbench.widgets.state.wording import measured_columns
 
 _ZOO_LABELS = {name: name for name in zoo.names()}
@@ -122,12 +122,13 @@ class SweepForm(widgets.Box):
         more = {os.fspath(source): name for name, source in sources.items() if isinstance(source, str | Path)}
         self._models.reset(_ZOO_LABELS | more, dict.fromkeys(more, ""))
         assert study.out
-        name = sweep_name(study.out, self._session.folder)
+        name = sweep_name(study.out, results := self._session.folder)
+        leads_there = not name.startswith(".") and sweep_folder(Path(name), results) == results / name
         with self._inputs:
             self.trials.value = study._total or self.trials.value
             self._seed.value, self._sampler.value = study.seed, study.sampler
             parts.set_options(self._fidelity, evaluation.backend(study.hardware).FIDELITIES, study.fidelity)
-            self._name.value = str(study.out) if name.startswith(".") else name
+            self._name.value = name if leads_there else str(study.out.absolute())
             self._derived.value = "\n".join(f"{column} = {formula}" for column, formula in study.derived.items())
             self._where.value = "\n".join(study.where)
             self._widths.value = _widths_beyond(study, self._session.design)
@@ -287,7 +288,7 @@ class SweepForm(widgets.Box):
 
     def _folder(self, design: Design) -> Path:
         if name := self._name.value.strip():
-            return self._session.folder / user_path(name)
+            return sweep_folder(user_path(name), self._session.folder)
         stem = re.sub(r"\W+", "-", f"{design.model_name or design.model.name}-{design.chip.name}").strip("-")[:60]
         folders = (self._session.folder / f"{stem}-{number}" for number in itertools.count(1))
         return next(folder for folder in folders if not folder.exists())

@@ -23,6 +23,7 @@ from workbench.widgets.state.wording import error_words, for_the_page
 
 # The causes of messages that the next design does away with.
 REFUSED, _CHECK = "a change that was refused", "simulate or verify"
+OF_TAB = "a button of the open tab"  # and the cause of those that the next tab does away with
 _MODEL = "the model"
 _POLL_S = 0.25
 
@@ -45,9 +46,10 @@ class Session(traitlets.HasTraits):
         self.messages = Messages(functools.partial(self.set_trait, "alert"))
         self.plan: Any = None  # the SweepPlan of `study`, unless that was opened from a folder
         self.effort = 0, 1  # its trials and workers
-        self.best = "latency_ms"  # the column on which a sweep's design is chosen for comparison
+        self.best: str | None = None  # as for `comparison_table`
         self.arrangement = Arrangement()  # of the comparison
         self.figures: dict[str, Callable[[], Mapping[str, Callable[[], Any]]]] = {}  # what each tab can draw now
+        self.taken_back: Design | None = None  # the last that took the place of sizes which were refused
         self._options: Mapping[str, Any] = {}
         self._lock = threading.RLock()
         self._workers: list[Latest] = []
@@ -139,7 +141,7 @@ class Session(traitlets.HasTraits):
 
     def comparison_table(self) -> pd.DataFrame:
         """As the Compare tab shows it, and so as it is downloaded."""
-        table = self._with_sizes(views.comparison_table(self.comparison(), self.best, per_model=True))
+        table = self._with_sizes(views.comparison_table(self.comparison(), self.best))
         table.insert(0, "name", table.index)
         return self.arrangement.applied(table, {name: name for name in table}).drop(columns="name")
 
@@ -195,7 +197,8 @@ class Session(traitlets.HasTraits):
             if not good or good.model_source != design.model_source or good.model_key == design.model_key:
                 return False
             loaded_as = {name: getattr(good, name) for name in ("dims", "batch", "weight_inputs", "outputs")}
-            self.change(replace(design, **loaded_as))
+            self.taken_back = replace(design, **loaded_as)
+            self.change(self.taken_back)
             self.messages.add(REFUSED, error_words(error))
             return True
 

@@ -30,6 +30,14 @@ def sweep_name(sweep: Path, folder: Path) -> str:
     return near if near.startswith("..") else f"./{near}"
 
 
+def sweep_folder(typed: Path, folder: Path) -> Path:
+    """Where a name leads. Under the results folder `results`, "demo" and "results/demo" are the same."""
+    for start in folder, Path(folder.name):
+        if start.parts and start in typed.parents:
+            return folder / typed.relative_to(start)
+    return folder / typed
+
+
 def _roots(folder: Path) -> list[Path]:
     """A command's `--out results/NAME` is relative to its shell, which is usually just above the notebooks."""
     if folder.is_absolute():

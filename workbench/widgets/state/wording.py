@@ -7,7 +7,8 @@ from workbench.core import display, units
 from workbench.core.errors import WorkbenchError
 from workbench.core.result import GENERATION_COLUMNS
 from workbench.hardware import Hardware, preset_names
-from workbench.search import OBJECTIVES
+from workbench.search import OBJECTIVES, Study
+from workbench.search.reading.tables import own_columns
 from workbench.widgets.state.typed import names_text
 
 _ADVICE = {
@@ -59,6 +60,11 @@ def measured_columns(*chips: Hardware, generates: bool = False) -> dict[str, str
         for name in dict.fromkeys([*GENERATION_COLUMNS, *OBJECTIVES])
         if any(_is_measured(name, chip) for chip in chips) and (generates or name not in GENERATION_COLUMNS)
     }
+
+
+def own_labels(study: Study) -> dict[str, str]:
+    """A sweep's numbers that are no result columns."""
+    return {name: display.label(name, own=study.derived) for name in own_columns(study._setup)}
 
 
 def _is_measured(column: str, chip: Hardware) -> bool:
