@@ -35,7 +35,7 @@ def node_tests() -> str:
 def _row(title: str, sources: Sequence[str | Path], chip: wb.Hardware, dims: dict[str, int] | None = None) -> list[str]:
     runs = validate(list(sources), chip, dims=dims, progress=False)
     # Rounded up, as the last digits depend on the processor's kernels in onnxruntime.
-    bound = 10.0 ** math.ceil(math.log10(max(runs.max_error.max(), 1e-6)))
+    bound = 10.0 ** math.ceil(math.log10(max(runs.max_error.max(), 1e-5)))
     return [title, str(len(sources)), f"{runs.passed.sum()} of {len(runs)}", f"{bound:.0e}".replace("e-0", "e-")]
 
 
