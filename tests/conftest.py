@@ -20,11 +20,19 @@ LONGEST_FILES = (
 )
 
 
-def pytest_configure():
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run the longest tests, as CI does")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "thorough: a long test, which runs with --thorough")
     gc.set_threshold(20_000)  # at Python's own threshold, looking for cycles takes 8% of a worker's time
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("thorough") and not config.getoption("thorough"):
+            item.add_marker(pytest.mark.skip(reason="long, so it needs --thorough"))
     places = {name: place for place, name in enumerate(LONGEST_FILES)}
     items.sort(key=lambda item: places.get(item.path.name, len(places)))
 

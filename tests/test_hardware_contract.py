@@ -245,6 +245,7 @@ def test_running_out_of_memory_is_a_result(chip, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::workbench.WorkbenchWarning")
+@pytest.mark.thorough
 def test_each_end_of_each_knob_gives_a_sound_result_or_says_what_is_short(chip):
     misfits = 0
     for knob in chip.knobs():

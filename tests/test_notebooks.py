@@ -30,7 +30,7 @@ NAMES = sorted(path.stem for path in FOLDER.glob("*.ipynb") if path.stem != "don
 PATH = [name for name in NAMES if name[0].isdigit()]
 FIGURE = "application/vnd.plotly.v1+json"
 
-SPACE = {"core_count": [1, 4, 8, 16], "crossbar_size": [32, 128], "crossbar_count": [8, 32]}
+SPACE = {"core_count": [1, 8, 16, 32], "crossbar_size": [64, 128], "crossbar_count": [16, 32]}
 DECODER = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 128}
 DECODERS = {"edge_model": "tiny.json", "server_model": "tiny.json", "server_batch": 2, "output_tokens": 2}
 NETWORKS = {"model_name": "lenet", "transformer_name": "cifar10_cnn", "trials": 2}
@@ -200,6 +200,7 @@ def test_released_parameters_stay():
     }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("name", "parameters", "words"),
     [

@@ -81,6 +81,7 @@ def needs_a_gradient(operator):
     return operator not in NO_GRADIENT and OPERATORS[operator].family not in without
 
 
+@pytest.mark.thorough
 def test_every_operator_in_the_node_tests_of_onnx(node_cases):
     by_operator, checked = defaultdict(list), set()
     for name, case, feeds, expected in node_cases:

@@ -28,6 +28,7 @@ def onnxruntime_runs(proto, dims):
         return False
 
 
+@pytest.mark.thorough
 def test_every_operators_formulas_are_its_counts_at_other_sizes(node_cases):
     generator, compared, refused, wrong = random.Random(0), 0, 0, []
     for name, proto, inputs, _ in node_cases:

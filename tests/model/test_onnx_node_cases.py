@@ -1,3 +1,5 @@
+import pytest
+
 import workbench as wb
 from workbench.crossbar import functional
 from workbench.ir import interpreter
@@ -17,6 +19,7 @@ def test_the_primitives_are_well_formed_and_give_the_stored_outputs(run_node_cas
     assert_conforms(run_node_cases(run))
 
 
+@pytest.mark.thorough
 def test_compiled_programs_give_the_stored_outputs(run_node_cases):
     chip = wb.load_hardware("isaac", core_count=16)
     assert_conforms(run_node_cases(lambda model, x: functional.run(wb.compile(model, chip), chip.costs(), [x])[0]))

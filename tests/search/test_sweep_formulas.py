@@ -101,7 +101,7 @@ def test_derived_columns_are_objectives_limits_and_floors(quick):
     within = rows[rows["cost"] >= 16]
     beaten = [((within["edp"] <= x.edp) & (within["cost"] <= x.cost)).sum() > 1 for x in within.itertuples()]
     assert set(study.front["trial"]) == set(within["trial"][~np.array(beaten)]) != set(rows["trial"])
-    assert wb.views.plot_front(study).layout.xaxis.title.text.startswith("Edp")
+    assert wb.views.plot_front(study).layout.xaxis.title.text.startswith("edp")
 
 
 def test_a_column_that_can_be_negative_has_the_plain_mean(quick, lenet):

@@ -37,6 +37,7 @@ def has_ended(process):
         return True
 
 
+@pytest.mark.thorough
 def test_kills_and_ctrl_c_change_nothing_in_the_table(quick, tmp_path):
     vary = [f"--vary={name}={','.join(map(str, values))}" for name, values in analytic.SPACE.items()]
     command = [sys.executable, "-c", DRIVER, "sweep", "lenet", "--hw=isaac", *vary, f"--out={tmp_path}", "--jobs=2"]
@@ -78,6 +79,7 @@ def test_a_trial_that_took_the_driver_down_does_not_do_so_again(quick, tmp_path,
     assert list(results["status"]) == ["ok", "error", "ok"]
 
 
+@pytest.mark.thorough
 def test_dask_survives_a_killed_worker_and_keeps_the_time_limit(quick, tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed", reason="needs the dask extra")
     monkeypatch.setenv("KILLED_ONCE", str(tmp_path / "marker"))

@@ -17,6 +17,7 @@ from workbench.core.units import quantity
 from workbench.model import Builder
 from workbench.storage.shipped import shipped_folder
 
+pytestmark = pytest.mark.thorough
 SMALL = {"core_count": "4, 16", "crossbar_count": "32", "crossbar_size": "128"}
 OVERLAPPING = """ticks => ticks.map(tick => tick.getBoundingClientRect()).sort((a, b) => a.top - b.top)
     .filter((box, index, all) => index && box.top < all[index - 1].bottom - 0.5).length"""
@@ -184,6 +185,7 @@ def test_names_of_layers_and_large_ratios_are_legible(lab):
     expect(lab.find("[data-column=energy_pj] .wb-change")).to_have_text(f"{ratio:,.0f}×")
     for tab in "Design", "Workload":
         lab.press(tab)
+        lab.settle(300)  # or the tab before would answer
         expect(lab.find(".ytick text").first).to_have_text("conv1")
         lab.settle(300)
         assert lab.find(".ytick text").count() > 8 and lab.find(".ytick text").evaluate_all(OVERLAPPING) == 0

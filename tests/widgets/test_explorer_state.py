@@ -214,6 +214,7 @@ def test_the_recipes_for_a_sweep_give_its_table(preset, knobs, fields, space, tm
         assert wb.load_sweep(plan.out.rename(tmp_path / str(number))).directions == study.directions
 
 
+@pytest.mark.thorough
 def test_the_papermill_recipe_goes_on_with_the_sweep(tmp_path):
     design = Design.of("lenet", "systolic-16").with_knobs(array_size=32, weight_bits=4)
     settings = {"objectives": ["latency_ms:max"], "limits": {"energy_pj": 1e16}, "sampler": "bayes"}

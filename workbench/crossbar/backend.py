@@ -177,7 +177,7 @@ def _plan(model: Model, chip: CrossbarHardware, options: Options, narrowed: Narr
     """On the fewest chips that hold the model."""
     # Imported here, so that timing another compiler's program does not load ONNX.
     from workbench.crossbar.compiler.planning import Plan
-    from workbench.model.matrices import warn_of_shared_matrices
+    from workbench.model.parameters import warn_of_shared_matrices
     from workbench.model.widths import warn_of_idle_globs
 
     chip._check()

@@ -24,7 +24,7 @@ from workbench.model.dimensions import Dimensions, Shapes
 from workbench.model.exporters.onnx_file import as_loaded, serialized, write_onnx
 from workbench.model.layout import change_layout
 from workbench.model.lowering import Lowering
-from workbench.model.matrices import module_names
+from workbench.model.parameters import module_names
 from workbench.model.reference import engines as reference
 from workbench.model.reference.engines import Reference
 from workbench.model.source import Source, every_node

@@ -80,6 +80,7 @@ def test_a_seed_fixes_the_result(model, data):
     assert wb.evaluate(model, chip).metrics.snr_db is None
 
 
+@pytest.mark.thorough
 def test_the_cheap_estimate_ranks_as_the_full_simulation_does(model):
     figures = [
         [wb.evaluate(model, chip, **{option: True}).metrics.snr_db for option in ("snr", "accuracy")]

@@ -4,8 +4,8 @@ import re
 
 import onnx
 
-from workbench.model.matrices import PRODUCTS
 from workbench.model.operators.table import FLOAT_TYPES
+from workbench.model.parameters import PRODUCTS
 from workbench.model.source import every_node, unused_name
 
 _SOURCES = "pkg.onnxscript.optimizer.folded_from"

@@ -16,7 +16,7 @@ import onnx
 
 from workbench.core.errors import InputError, WorkbenchWarning
 from workbench.model.importers.onnx_file import read_proto
-from workbench.model.matrices import PRODUCTS
+from workbench.model.parameters import PRODUCTS
 from workbench.model.source import Source
 
 _COPIES = ("Identity", "Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Split", "Slice", "Gather")
