@@ -2,6 +2,7 @@ import random
 import warnings
 
 import onnx
+import pytest
 
 import workbench as wb
 from workbench.core.result import COUNT_COLUMNS
