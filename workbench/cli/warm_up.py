@@ -23,7 +23,7 @@ def _simulator() -> None:
     from workbench.crossbar.timing import time_snippets
     from workbench.evaluation import as_crossbar
 
-    snippet = as_crossbar("digital-cim").costs(), np.zeros(1, INSTRUCTION), np.arange(2), np.ones(1, np.int64)
+    snippet = as_crossbar("digital-cim").costs(), np.zeros(1, INSTRUCTION), np.arange(2), np.ones((1, 2), np.int64)
     (thread := threading.Thread(target=time_snippets, args=snippet)).start()
     while thread.is_alive() and not jit.progress():
         thread.join(0.05)
