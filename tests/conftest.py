@@ -10,12 +10,17 @@ LONGEST_FILES = (
     "test_explorer_in_browser.py",
     "test_explorer_jobs_in_browser.py",
     "test_notebooks.py",
+    # The next four need few of the kernels that the other worker is compiling meanwhile.
+    "test_cluster_strategy.py",
+    "test_cluster_calibration.py",
+    "test_gradient_rules.py",
+    "test_field_directions.py",
+    "test_onnx_node_cases.py",
     "test_docs_examples.py",
     "test_whole_networks.py",
     "test_hardware_contract.py",
     "test_sweep_workers.py",
     "test_explorer_state.py",
-    "test_cluster_calibration.py",
     "test_model_frameworks.py",
 )
 

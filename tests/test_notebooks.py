@@ -218,6 +218,7 @@ def test_the_answer_says_when_nothing_fits(name, parameters, words, execute, tmp
     assert not list(tmp_path.rglob("chosen.yaml"))
 
 
+@pytest.mark.thorough
 def test_a_sweep_with_no_front_is_answered_and_read(execute, tmp_path):
     small = {"models": ["lenet"], "space": {"core_count": [4, 8]}, "limits": {"area_mm2": 0.01}}
     assert "None of the 2 tried" in execute("sweep", tmp_path, small | {"out": "empty"}).answer
@@ -225,6 +226,7 @@ def test_a_sweep_with_no_front_is_answered_and_read(execute, tmp_path):
     assert not list(tmp_path.rglob("chosen.yaml"))
 
 
+@pytest.mark.thorough
 def test_notebook_3_makes_a_sweep_of_its_own(execute, tmp_path):
     answer = execute("3-reading-results", tmp_path, {}).answer
     front = wb.load_sweep(tmp_path / "results/two-networks").front

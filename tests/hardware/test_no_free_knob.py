@@ -48,6 +48,7 @@ def is_better(one, other):
 
 
 @pytest.mark.parametrize(("preset", "knob"), CASES, ids=lambda each: getattr(each, "name", each))
+@pytest.mark.thorough
 def test_no_end_of_a_field_wins_at_everything(costs, preset, knob):
     chip = wb.load_hardware(preset, **CHIPS[preset])
     if knob.name in BY_THE_CLOCK_LIMIT:
@@ -66,6 +67,7 @@ def test_no_end_of_a_field_wins_at_everything(costs, preset, knob):
         assert not is_better(after, before)
 
 
+@pytest.mark.thorough
 def test_the_list_of_free_fields_is_short_and_real():
     fields = {knob.name for preset in CHIPS for knob in wb.load_hardware(preset).knobs()}
     assert fields >= FREE and len(FREE) <= 11

@@ -121,6 +121,7 @@ def run_on_dask(folder, **options):
         return study.run(client=client, progress=False, **options)
 
 
+@pytest.mark.thorough
 def test_a_sweep_says_that_it_waits_for_a_worker_and_goes_on_with_one(dask_command, tmp_path, monkeypatch):
     monkeypatch.setattr(pools, "QUIET_S", 0.1)
     dask_command("scheduler")
@@ -136,6 +137,7 @@ def test_a_sweep_says_that_it_waits_for_a_worker_and_goes_on_with_one(dask_comma
     assert len(said) == 1 and list(study.results["status"]) == ["ok"] * 3
 
 
+@pytest.mark.thorough
 def test_a_dead_scheduler_is_named(dask_command, tmp_path, monkeypatch):
     monkeypatch.setattr(pools, "CONNECT_TIMEOUT_S", 2)
     monkeypatch.setattr(pools, "QUIET_S", 0.1)

@@ -63,6 +63,7 @@ def test_a_point_of_a_sweep_brings_its_sizes(explorer, monkeypatch, capfd):
     assert panel._form._vary.entries == {"prompt_tokens": "16, 32"}
 
 
+@pytest.mark.thorough
 def test_a_decoder_that_outgrows_a_chip_is_offered_more_chips(tmp_path):
     design = Design.of(tiny_decoder(tmp_path), "isaac").with_knobs(core_count=4, crossbar_count=4)
     needed = math.ceil(design.evaluate().shortfall)

@@ -15,6 +15,8 @@ from workbench.core import display
 from workbench.core.units import quantity
 from workbench.model import Builder
 
+pytestmark = pytest.mark.thorough
+
 
 @pytest.fixture(scope="module")
 def lab(chromium, tmp_path_factory):
@@ -49,7 +51,6 @@ def test_it_opens_by_itself_and_the_numbers_follow_the_sliders(lab):
     expect(lab.find(".wb-headline")).to_have_css("opacity", "1")
 
 
-@pytest.mark.thorough
 def test_a_decoder_has_cards_and_sliders_of_its_own(lab):
     config = tiny_decoder(lab.folder)
     start(lab, "lenet", "edge-npu")
@@ -74,7 +75,6 @@ def test_a_chip_that_is_too_small_offers_what_would_fit(lab):
     assert shows(lab, "cifar10_cnn", core_count=cores).status == "ok"
 
 
-@pytest.mark.thorough
 def test_grouped_knobs_errors_and_the_two_checks(lab):
     start(lab, "lenet", core_count=8)
     lab.find(".jupyter-widget-Collapse-header").filter(has_text="Converters").click()
@@ -91,7 +91,6 @@ def test_grouped_knobs_errors_and_the_two_checks(lab):
     lab.find(".jupyter-widget-Collapse-header").filter(has_text="Converters").click()
 
 
-@pytest.mark.thorough
 def test_the_known_error_and_the_caveats_follow_a_design_with_its_own_components(lab):
     result = start(lab, "lenet", core_count=8)
     for column, low, _, high in result.bands.itertuples():
@@ -131,7 +130,6 @@ def test_why_draws_every_core(lab):
     expect(plotted(lab).locator(".barlayer .point")).to_have_count(2 * len(result.components))
 
 
-@pytest.mark.thorough
 def test_a_sweep_is_drawn_loaded_compared_and_taken_away(lab):
     start(lab, "lenet")
     lab.press("Pin")
@@ -188,7 +186,6 @@ def test_a_sweep_is_drawn_loaded_compared_and_taken_away(lab):
     offline.close()
 
 
-@pytest.mark.thorough
 def test_a_running_sweep_grows_live_leaves_the_page_usable_stops_and_resumes(lab):
     start(lab, "lenet")
     sweep(lab, "long", 50_000, core_count="4:64", crossbar_count="16:128", crossbar_size="64:256")
@@ -209,7 +206,6 @@ def test_a_running_sweep_grows_live_leaves_the_page_usable_stops_and_resumes(lab
     assert after["energy_pj"][: len(before)].equals(before["energy_pj"]) and len(after) == len(before) + 5
 
 
-@pytest.mark.thorough
 def test_limits_and_objectives_reach_the_sweep_which_reopens_and_refines(lab):
     start(lab, "lenet")
     lab.press("Sweep")
@@ -241,7 +237,6 @@ def test_limits_and_objectives_reach_the_sweep_which_reopens_and_refines(lab):
     shows(lab, "cifar10_cnn", **stored.point(1))
 
 
-@pytest.mark.thorough
 def test_a_path_needs_its_dimensions_and_an_upload_may_be_large(lab):
     start(lab, "lenet")
     net = Builder("wide")
@@ -265,7 +260,6 @@ def test_a_path_needs_its_dimensions_and_an_upload_may_be_large(lab):
     shows(lab, wb.load_model(lab.folder / "free.onnx", dims={"height": 40}))
 
 
-@pytest.mark.thorough
 def test_names_stay_text(lab):
     start(lab, "lenet", core_count=4)
     name = "=cmd()<img src=x onerror=window.hit=1>"
@@ -285,7 +279,6 @@ def test_names_stay_text(lab):
     assert lab.page.evaluate("window.hit") is None
 
 
-@pytest.mark.thorough
 def test_nothing_overflows_at_1280_by_720_in_either_theme(lab):
     def look():
         lab.settle(300)
@@ -320,7 +313,6 @@ def test_nothing_overflows_at_1280_by_720_in_either_theme(lab):
     assert not is_pale and look() == (True, places)  # a theme changes the colours, and moves nothing
 
 
-@pytest.mark.thorough
 def test_only_the_starter_cell_runs_by_itself(lab):
     """This is the cell of an earlier release's explorer.ipynb."""
     notebook = json.loads((lab.folder / "sweep.ipynb").read_text())

@@ -70,6 +70,7 @@ def assert_recipes_give(explorer, out, monkeypatch):
         pd.testing.assert_frame_equal(rows(out), expected)
 
 
+@pytest.mark.thorough
 def test_a_sweep_with_every_kind_of_question_opens_whole(tmp_path, monkeypatch, capfd):
     chips = [wb.load_hardware("isaac", core_count=32), wb.load_hardware("edge-npu", name="edge-npu", weight_bits=7)]
     space = {"isaac": {"crossbar_size": [128, 256]}, "edge-npu": {"array_rows": [8, 16]}, "conv1*:weight_bits": [4]}

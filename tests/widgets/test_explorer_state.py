@@ -109,6 +109,7 @@ def test_every_knob_has_a_control_and_a_bad_value_is_put_back(tmp_path):
         ("cifar10_cnn", {"clock_period_ns": 0.1, "core_count": 4}),  # the clock hides the other fault
     ],
 )
+@pytest.mark.thorough
 def test_whatever_is_said_to_fit_does(model, fields):
     design = Design.of(model, "isaac").with_knobs(**fields)
     assert design.evaluate().status == "infeasible"

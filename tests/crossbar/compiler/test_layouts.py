@@ -80,5 +80,6 @@ def test_the_next_weights_are_written_while_these_work():
 
 
 @pytest.mark.parametrize("ratios", ["more_hardware_ratios", "aim_ratios", "batch_ratios"])
+@pytest.mark.thorough
 def test_the_promises_on_a_few_random_designs(ratios):
     assert max(islice(getattr(mapping_quality, ratios)(), 5)) < 1.03
