@@ -275,12 +275,12 @@ def export(model: Any, path: str | os.PathLike[str], *, format: str = "onnx") ->
 
 def write_model(model: Any, path: str | os.PathLike[str], format: str) -> list[str]:
     """`export`, with its warnings returned."""
-    from workbench.storage.files import user_path
+    from workbench.storage.files import user_path, would_replace
 
     check_choice("format", format := str(format).lower(), EXPORT_FORMATS)
     model, file = as_model(model), user_path(path)
     source = user_path((model._file or {}).get("source", file.parent))
-    if file.is_file() and source.is_file() and file.samefile(source):
+    if file.is_file() and would_replace(file, source):
         raise InputError(f"{file} is the model's own file, and would be overwritten. Choose another.")
     return resolve_name(EXPORT_FORMATS[format])(model, file)
 

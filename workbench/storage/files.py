@@ -21,6 +21,11 @@ def user_path(given: str | os.PathLike[str], argument: str = "path") -> Path:
     return Path(os.path.expanduser(given))  # noqa: PTH111
 
 
+def would_replace(out: Path, source: str | os.PathLike[str]) -> bool:
+    """Whether writing `out` would replace `source`, which may also be a name that is no file's."""
+    return out.exists() and Path(source).exists() and out.samefile(source)
+
+
 def inherit(new: Path, path: Path) -> None:
     """Give `new` the mode and owner of the file that it is to replace, if there is one."""
     with suppress(FileNotFoundError):

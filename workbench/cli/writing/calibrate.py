@@ -9,6 +9,7 @@ from workbench import evaluation
 from workbench.cli import arguments as a
 from workbench.cli.output import failure_as_json, only_ours_on_stdout, say, say_json, say_table
 from workbench.core.errors import InputError
+from workbench.storage.files import would_replace
 
 
 def calibrate(
@@ -29,7 +30,7 @@ def calibrate(
 
     The JSON has `status`, `reason`, `out`, and `fitted` with the fields that changed.
     """
-    if out.exists() and any(Path(given).exists() and out.samefile(given) for given in (model, hw)):
+    if would_replace(out, model) or would_replace(out, hw):
         raise InputError(f"--out would overwrite the input {out}. Choose another file.")
     with failure_as_json({"out": None, "fitted": {}}, as_json), only_ours_on_stdout():
         chip = a.chip_from(hw, changes)

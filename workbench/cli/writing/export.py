@@ -11,6 +11,7 @@ from workbench.core.errors import InputError
 from workbench.core.options import check_choice
 from workbench.evaluation import EXPORT_FORMATS as FORMATS
 from workbench.evaluation import write_model
+from workbench.storage.files import would_replace
 
 _MODES = ("inference", "training")
 
@@ -42,7 +43,7 @@ def export(
     recipe = {name: value for name, value in (("loss", loss), ("optimizer", optimizer)) if value}
     if recipe and mode != "training":
         raise InputError("--loss and --optimizer need --mode training.")
-    if out.exists() and Path(model).exists() and out.samefile(model):
+    if would_replace(out, model):
         raise InputError(f"--out would overwrite the model {model}. Choose another file.")
     with only_ours_on_stdout():
         from workbench.model.exporters.tabla import updated_inputs
